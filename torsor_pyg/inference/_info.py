@@ -1,0 +1,38 @@
+"""What ``torsor info`` reports."""
+
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch_geometric
+
+from .. import __version__
+from ..ops._jit import describe_cpu
+from ._checkpoint import Checkpoint
+from ._run import METRICS, read_record
+
+
+def describe_installation() -> dict[str, Any]:
+    lines: dict[str, Any] = {"torsor_pyg": __version__, "python": platform.python_version()}
+    for package in ("torch", "torch_geometric", "e3nn", "numba", "lightning"):
+        found = next(iter(metadata.distributions(name=package)), None)
+        lines[package] = found.version if found else "not installed"
+    return lines | {
+        "torch_scatter": "in use" if torch_geometric.typing.WITH_TORCH_SCATTER else "not installed (optional)",
+        "CPU kernel": f"{describe_cpu()}, {torch.get_num_threads()} threads",
+        "CUDA": torch.cuda.get_device_name() if torch.cuda.is_available() else "not available",
+    }
+
+
+def describe_run(path: str) -> dict[str, Any]:
+    checkpoint, metrics = Checkpoint.load(path), Path(path, METRICS)
+    return {
+        "model": type(checkpoint.model).__name__,
+        "parameters": sum(parameter.numel() for parameter in checkpoint.model.parameters()),
+        **checkpoint.model._config,
+        "classes": ", ".join(checkpoint.classes),
+        **checkpoint.views,
+        **(read_record(metrics) if metrics.exists() else {}),
+    }

@@ -1,0 +1,59 @@
+"""Meshes and point clouds in any supported format, with the checks that all formats share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from ._obj import parse_obj
+from ._off import parse_off
+from ._ply import parse_ply
+from ._polygons import Arrays
+from ._trimesh import parse_glb, parse_stl
+
+PARSERS = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": parse_stl, ".glb": parse_glb}
+MAX_BYTES = 2**31
+
+
+def read_mesh(path: str | os.PathLike[str]) -> Data:
+    """Read an OFF, OBJ, PLY, STL or GLB file.
+
+    The vertices are the file's own, in its own order, whatever the texture seams. STL's are welded, since it lists
+    them face by face. Polygons are cut into fans of triangles.
+
+    Returns:
+        ``pos`` of shape ``[N, 3]`` and, unless the file is a point cloud, ``face`` of shape ``[3, F]``.
+
+    Raises:
+        ValueError: The file is damaged, empty or over 2 GiB. The message names it.
+    """
+    pos, face = read_arrays(Path(path))
+    data = Data(pos=torch.tensor(pos, dtype=torch.get_default_dtype()))
+    if len(face):
+        data.face = torch.tensor(face.T).contiguous()
+    return data
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        if (parse := PARSERS.get(path.suffix.lower())) is None:
+            raise ValueError(f"its extension is not one of {', '.join(PARSERS)}. Export it in one of those formats.")
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise ValueError(f"it has {size} bytes, and the limit is {MAX_BYTES}. Simplify the mesh.")
+        if not size:
+            raise ValueError("it is empty. Export or copy it again.")
+        pos, face = parse(path.read_bytes())
+        if not len(pos):
+            raise ValueError("it has no vertices. Export it again.")
+        if not (finite := np.isfinite(pos).all(1)).all():
+            raise ValueError(f"vertex {finite.argmin()} is not finite: {pos[finite.argmin()].tolist()}. Repair it.")
+        if (outside := face[(face < 0) | (face >= len(pos))]).size:
+            raise ValueError(
+                f"a face index is out of range: {outside[0]}, counting from 0, with {len(pos)} vertices. Export it "
+                "again."
+            )
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+    return pos, face

@@ -1,0 +1,137 @@
+"""The Torsor CNN for multi-view recognition."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+from ..groups import get_group
+from ..nn import AlignedPool, BatchNorm, Invariants, Linear, TorsorConv
+from ..nn._cells import CellEncoder, Cells, Harmonics, dense
+from ..nn._checks import Checker
+from ..potentials._check import check_frames
+from ._head import WIDTH, Head, Prediction, graph_of_each_view
+
+# Normals of flat-sided objects cluster on three axes, which degree 4 is the first to see.
+_POSITION_DEGREES, _NORMAL_DEGREES = (0, 1, 2, 3), (1, 2, 4)
+_POOLED_CHANNELS = 8
+
+
+class TorsorCNN(nn.Module):
+    """A multi-view network whose output no gauge, and no order of the views, can change.
+
+    A CNN gives each image a grid of cells, each with a position and a normal. Every layer *lifts* the cells to irreps,
+    exchanges those between views by `TorsorConv`, and *reads back* the result at each cell's position and normal. That
+    yields scalars, which an ordinary MLP mixes into the cell. The head sees the mean cell, and the invariants of a last
+    lift after `AlignedPool`. Only relative poses are read.
+
+    Args:
+        num_classes: The number of logits.
+        in_channels: The images' number of channels.
+        depth: Whether the first channel is depth. Without it, cells are placed on a plane.
+        hidden_channels: The width of a cell's features.
+        lift_channels: How many channels are lifted by each harmonic.
+        num_layers: How many times the views exchange features.
+        use_poses: If False, every potential and sensor frame is taken to be the identity. This is the control that
+            shows what the poses are worth.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        *,
+        in_channels: int = 1,
+        depth: bool = True,
+        hidden_channels: int = 64,
+        lift_channels: int = 16,
+        num_layers: int = 2,
+        use_poses: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError(f"num_layers must be 1 or more, got {num_layers}.")
+        self._config = {
+            "num_classes": num_classes,
+            "in_channels": in_channels,
+            "depth": depth,
+            "hidden_channels": hidden_channels,
+            "lift_channels": lift_channels,
+            "num_layers": num_layers,
+            "use_poses": use_poses,
+        }
+        self.use_poses = use_poses
+        self._checker = Checker("first")
+        self.encoder = CellEncoder(in_channels, hidden_channels, depth=depth)
+        self.harmonics = harmonics = Harmonics(_POSITION_DEGREES, _NORMAL_DEGREES)
+        widths = [hidden_channels] * (num_layers - 1) + [WIDTH]
+        self.layers = nn.ModuleList(_Layer(hidden_channels, width, lift_channels, harmonics) for width in widths)
+
+        self.lift = _Lift(WIDTH, _POOLED_CHANNELS, harmonics)
+        lifted = _irreps(harmonics.counts, _POOLED_CHANNELS)
+        narrow = _irreps(dict.fromkeys(harmonics.counts, 1), _POOLED_CHANNELS)
+        self.pool = AlignedPool(lifted)
+        invariants = Invariants(narrow, products=True)
+        self.invariants = nn.Sequential(BatchNorm(lifted, affine=False), Linear(lifted, narrow), invariants)
+        self.head = Head(invariants.out_channels + WIDTH, num_classes)
+
+    def forward(self, data: Data) -> Prediction:
+        """Classify and describe each graph, from its ``image``, ``sensor_frame``, ``edge_index`` and ``edge_psi``."""
+        batch, count = graph_of_each_view(data, "image", "sensor_frame", "edge_index", "edge_psi")
+        cells, edge_index, edge_psi = self.encoder(data.image), data.edge_index, data.edge_psi
+        geometry = torch.stack([cells.position, cells.normal], 1)
+        if self.use_poses:
+            check_frames(
+                data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=self._checker.due(batch)
+            )
+            self._checker.passed = True
+            # Turning the directions turns everything that is lifted by them, at a fraction of the cost.
+            geometry = (data.sensor_frame.to(geometry)[cells.view, None] * geometry[:, :, None]).sum(-1)
+        else:
+            edge_psi = torch.eye(3).to(edge_psi).expand_as(edge_psi)
+        harmonics = self.harmonics(*geometry.unbind(1))
+        reading, weighted = cells.spread(harmonics * harmonics.size(1) ** -0.5), cells.spread(harmonics * cells.share)
+
+        for layer in self.layers:
+            cells = cells._replace(features=layer(cells, weighted, reading, edge_index, edge_psi))
+        products = self.invariants(self.pool(self.lift(cells, weighted), edge_index, edge_psi, batch, count))
+        # A signed square root, smooth at zero, tames the products' heavy tails.
+        products = products / ((products.abs() + 0.25).sqrt() + 0.5)
+        return self.head(torch.cat([products, scatter(cells.mean(cells.features), batch, 0, count, "mean")], 1))
+
+
+def _irreps(counts: dict[int, int], channels: int) -> str:
+    return "+".join(f"{count * channels}x{degree}{'eo'[degree % 2]}" for degree, count in counts.items())
+
+
+class _Lift(nn.Module):
+    """From cells to irreps: the mean over a view of learned coefficients times each harmonic."""
+
+    def __init__(self, in_channels: int, channels: int, harmonics: Harmonics) -> None:
+        super().__init__()
+        self.widths = harmonics.widths
+        self.coefficients = nn.Linear(in_channels, channels)
+
+    def forward(self, cells: Cells, weighted: Tensor) -> Tensor:
+        lifted = cells.spread(self.coefficients(cells.features)).mT @ weighted
+        return torch.cat([part.flatten(1) for part in lifted.split(self.widths, 2)], 1)
+
+
+class _Layer(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, channels: int, harmonics: Harmonics) -> None:
+        super().__init__()
+        self.widths, self.read_channels = harmonics.widths, 2 * channels
+        irreps = _irreps(harmonics.counts, channels)
+        self.lift = _Lift(in_channels, channels, harmonics)
+        self.norm = BatchNorm(irreps, affine=False)
+        self.conv = TorsorConv(irreps, _irreps(harmonics.counts, self.read_channels), root_weight=True)
+        self.update = nn.Sequential(
+            dense(in_channels + self.read_channels, out_channels), dense(out_channels, out_channels)
+        )
+
+    def forward(self, cells: Cells, weighted: Tensor, reading: Tensor, edge_index: Tensor, edge_psi: Tensor) -> Tensor:
+        x = self.conv(self.norm(self.lift(cells, weighted)), edge_index, edge_psi)
+        parts = x.split([self.read_channels * width for width in self.widths], 1)
+        coefficients = torch.cat([part.unflatten(1, (self.read_channels, -1)) for part in parts], 2)
+        read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.index)
+        out = self.update(torch.cat([cells.features, read], 1))
+        return cells.features + out if out.shape == cells.features.shape else out

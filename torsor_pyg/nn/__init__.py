@@ -1,0 +1,27 @@
+"""Layers, pooling and losses. Features are flat ``[N, dim]`` tensors, and each module owns their type."""
+
+from ._aligned_pool import AlignedPool
+from ._batch_norm import BatchNorm
+from ._dropout import Dropout
+from ._frustration import FrustrationLoss
+from ._gated_activation import GatedActivation
+from ._invariants import Invariants
+from ._linear import Linear
+from ._norm_activation import NormActivation
+from ._tensor_product import TensorProductActivation
+from ._torsor_conv import TorsorConv
+from ._view_encoder import ViewEncoder
+
+__all__ = [
+    "AlignedPool",
+    "BatchNorm",
+    "Dropout",
+    "FrustrationLoss",
+    "GatedActivation",
+    "Invariants",
+    "Linear",
+    "NormActivation",
+    "TensorProductActivation",
+    "TorsorConv",
+    "ViewEncoder",
+]

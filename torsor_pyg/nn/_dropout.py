@@ -1,0 +1,28 @@
+"""Dropout of whole channels."""
+
+import torch
+from torch import Tensor
+
+from ..reps import Rep, RepLike
+from ._typed import NodeModule
+
+
+class Dropout(NodeModule):
+    """Zeroes each channel of each node with probability ``p``. Dropping single components would turn a vector.
+
+    Args:
+        irreps: The type of the input and the output.
+        p: The probability. Kept channels are scaled by ``1 / (1 - p)``.
+    """
+
+    def __init__(self, irreps: RepLike, p: float = 0.5) -> None:
+        super().__init__(irreps)
+        if not 0 <= p <= 1:
+            raise ValueError(f"p is a probability, from 0 to 1, got {p}.")
+        self.p = p
+
+    def _forward(self, parts: list[Tensor]) -> Tensor:
+        masks = [
+            torch.nn.functional.dropout(part.new_ones(*part.shape[:-1], 1), self.p, self.training) for part in parts
+        ]
+        return Rep._join([part * mask for part, mask in zip(parts, masks, strict=True)])

@@ -1,0 +1,140 @@
+"""Just enough on top of llvmlite, Numba's code generator, to write vector loops and call them without the GIL.
+
+Kernels use generic LLVM vectors, which LLVM lowers to whatever the CPU has. One compiles in a few hundredths of a
+second, so nothing is cached on disk.
+"""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+REAL = {4: ir.FloatType(), 8: ir.DoubleType()}
+
+_LOCK = threading.Lock()
+
+
+@functools.cache
+def _cpu() -> tuple[str, str]:
+    """The name and features of the CPU to compile for. Numba's variable overrides it here as it does there."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, ""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def registers(itemsize: int) -> tuple[int, int]:
+    """How many vector registers the CPU has, and how many numbers fit in one."""
+    features = _cpu()[1].split(",")
+    if "+avx512f" in features:
+        return 32, 64 // itemsize
+    return (32 if "+neon" in features else 16), (32 if "+avx" in features else 16) // itemsize
+
+
+def describe_cpu() -> str:
+    return f"{_cpu()[0]}, {registers(4)[1] * 32}-bit vectors"
+
+
+class Kernel(ir.IRBuilder):
+    """Builds ``void kernel(pointer, ..., first, last)``, with one pointer for each of the given element types."""
+
+    def __init__(self, *elements: ir.Type) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [*(element.as_pointer() for element in elements), I64, I64])
+        function = ir.Function(ir.Module(), signature, "kernel")
+        super().__init__(function.append_basic_block())
+        *self.pointers, self.first, self.last = function.args
+
+    def variable(self, kind: ir.Type, count: int | None = None) -> ir.Value:
+        """Stack space. LLVM keeps it in registers where it can."""
+        block = self.block
+        self.position_at_start(self.function.entry_basic_block)
+        slot = self.alloca(kind, count)
+        self.position_at_end(block)
+        return slot
+
+    @contextmanager
+    def loop(self, start: ir.Value | int, stop: ir.Value | int, step: int = 1) -> Iterator[ir.Value]:
+        counter = self.variable(I64)
+        self.store(_integer(start), counter)
+        test, body, end = (self.append_basic_block() for _ in range(3))
+        self.branch(test)
+        self.position_at_end(test)
+        index = self.load(counter)
+        self.cbranch(self.icmp_signed("<", index, _integer(stop)), body, end)
+        self.position_at_end(body)
+        yield index
+        self.store(self.add(index, I64(step)), counter)
+        self.branch(test)
+        self.position_at_end(end)
+
+    def at(self, pointer: ir.Value, offset: ir.Value | int, stride: int = 1) -> ir.Value:
+        return self.gep(pointer, [I64(offset * stride) if isinstance(offset, int) else self.mul(offset, I64(stride))])
+
+    def index(self, pointer: ir.Value) -> ir.Value:
+        """Read a 32-bit index, widened for address arithmetic."""
+        return self.sext(self.load(pointer), I64)
+
+    def minimum(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.select(self.icmp_signed("<", a, b), a, b)
+
+    def read(self, pointer: ir.Value, vector: ir.VectorType) -> ir.Value:
+        return self.load(self.bitcast(pointer, vector.as_pointer()), align=4)
+
+    def write(self, value: ir.Value, pointer: ir.Value) -> None:
+        self.store(value, self.bitcast(pointer, value.type.as_pointer()), align=4)
+
+    def splat(self, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
+        first = self.insert_element(vector(None), scalar, I32(0))
+        return self.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
+
+    def sum_of_products(self, pairs: Sequence[tuple[ir.Value, ir.Value]], total: ir.Value | None = None) -> ir.Value:
+        for a, b in pairs:
+            product = self.fmul(a, b, flags=["contract"])
+            total = product if total is None else self.fadd(total, product, flags=["contract"])
+        return total
+
+    def sum_lanes(self, value: ir.Value) -> ir.Value:
+        real = value.type.element
+        name = f"llvm.vector.reduce.fadd.v{value.type.count}{real.intrinsic_name}"
+        return self._intrinsic(name, real, [real(-0.0), value], fastmath=["reassoc"])
+
+    def prefetch(self, pointer: ir.Value, size: int) -> None:
+        """Ask for ``size`` bytes ahead of their use. This never faults."""
+        start = self.bitcast(pointer, ir.IntType(8).as_pointer())
+        for offset in sorted({*range(0, size, 64), size - 1}):
+            self._intrinsic("llvm.prefetch.p0", ir.VoidType(), [self.at(start, offset), I32(0), I32(3), I32(1)])
+
+    def _intrinsic(self, name: str, result: ir.Type, args: list[ir.Value], **flags: list[str]) -> ir.Value:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **flags)
+
+    def compile(self) -> Callable[..., None]:
+        self.ret_void()
+        with _LOCK:
+            name, features = _cpu()
+            machine = llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True)
+            context = llvm.create_context()  # The global context is Numba's, under a lock that is not ours.
+            module = llvm.parse_assembly(str(self.module), context)
+            module.verify()
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            engine = llvm.create_mcjit_compiler(module, machine)
+            engine.finalize_object()
+        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self.pointers), ctypes.c_int64, ctypes.c_int64)
+        function = prototype(engine.get_function_address("kernel"))
+        vars(function)["engine"] = engine  # It owns the machine code.
+        return function
+
+
+def _integer(value: ir.Value | int) -> ir.Value:
+    return I64(value) if isinstance(value, int) else value

@@ -1,0 +1,98 @@
+"""Pairing each edge with its reverse: the edge in the other direction whose potential is the inverse."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ..groups import Group
+from ._attributes import working_precision
+
+# Edges handled at once, so that temporaries stay in the cache.
+CHUNK = 65_536
+
+
+class Pairing(NamedTuple):
+    """For each edge (u, v):
+
+    Attributes:
+        partner: Its reverse, or -1. Partners are mutual, and a loop that is its own inverse is its own partner.
+        error: 0 if some edge (v, u) carries its inverse or none exists; else the distance to the nearest of those.
+    """
+
+    partner: Tensor
+    error: Tensor
+
+
+def pair_edges(edge_index: Tensor, edge_psi: Tensor, group: Group) -> Pairing:
+    """Pair edges one to one, also where a pair of nodes was measured several times."""
+    # Loose enough for matrices that were computed from rounded poses, one direction at a time.
+    tolerance = max(1e-3, 3 * torch.finfo(edge_psi.dtype).eps) * max(1, group.dim / 3)
+    source, target = edge_index.cpu().numpy()
+    psi = working_precision(edge_psi.detach().cpu())
+    partner, error = np.full(len(psi), -1), np.zeros(len(psi), np.float32)
+    if len(psi):
+        # Number the node pairs, and list each one's edges: ascending ones and loops first, then descending ones.
+        key = 2 * (np.minimum(source, target) * (max(source.max(), target.max()) + 1) + np.maximum(source, target))
+        key, order = (tensor.numpy() for tensor in torch.from_numpy(key + (source > target)).sort(stable=True))
+        pair = np.cumsum(np.diff(key >> 1, prepend=key[0] >> 1) > 0)
+        sizes, descending = np.bincount(pair), np.bincount(pair[key & 1 == 1], minlength=pair[-1] + 1)
+        starts, loop = np.cumsum(sizes) - sizes, (source == target)[order]
+
+        # Nearly always, the k-th edge of one direction is the reverse of the k-th edge of the other.
+        position = np.flatnonzero(np.arange(len(psi)) - starts[pair] < np.minimum(descending, sizes - descending)[pair])
+        first = np.concatenate([order[position], order[loop]])
+        second = np.concatenate([order[position + (sizes - descending)[pair[position]]], order[loop]])
+        gap = _gap(psi, first, second, group, tolerance)
+        error[first], error[second] = gap, gap
+        partner[first[gap == 0]], partner[second[gap == 0]] = second[gap == 0], first[gap == 0]
+
+        two_way = ((descending > 0) & (descending < sizes) & (sizes > 2))[pair] | (loop & (sizes > 1)[pair])
+        unsettled = np.bincount(pair[partner[order] < 0], minlength=len(sizes)) > 0
+        if (repeated := two_way & unsettled[pair]).any():
+            side = np.where(loop, 0, 1 - 2 * (key & 1))[repeated]
+            _pair_repeated(psi, order[repeated], pair[repeated], side, group, tolerance, partner, error)
+    return Pairing(torch.from_numpy(partner).to(edge_index.device), torch.from_numpy(error).to(edge_index.device))
+
+
+def _gap(psi: Tensor, first: np.ndarray, second: np.ndarray, group: Group, tolerance: float) -> np.ndarray:
+    """How far the second potentials are from the inverses of the first, or 0 where rounding explains it."""
+    gaps = []
+    for i, j in zip(torch.from_numpy(first).split(CHUNK), torch.from_numpy(second).split(CHUNK), strict=True):
+        a, b = psi.index_select(0, i), psi.index_select(0, j)
+        gap = torch.linalg.matrix_norm(group.inverse(a) - b)
+        far = (~(gap <= tolerance)).nonzero()[:, 0]
+        # Matrices that are themselves off the group were rounded, and may disagree by about as much.
+        rounding = 3 * (group.distance(a[far]) + group.distance(b[far])).clamp_max(0.01)
+        gaps.append(torch.zeros_like(gap).index_copy(0, far, gap[far] * (gap[far] > tolerance + rounding)))
+    return torch.cat(gaps).numpy()
+
+
+def _pair_repeated(
+    psi: Tensor,
+    edges: np.ndarray,
+    pair: np.ndarray,
+    side: np.ndarray,
+    group: Group,
+    tolerance: float,
+    partner: np.ndarray,
+    error: np.ndarray,
+) -> None:
+    """Settle repeated measurements that are stored in no common order, updating ``partner`` and ``error``."""
+    forward, inverse = (m.flatten(1).double().numpy() for m in (psi[edges], group.inverse(psi[edges])))
+    # An extra coordinate keeps the directions of the node pairs far apart, so one tree serves them all.
+    spacing = 4 * forward.shape[1] * (1 + abs(forward).max() + abs(inverse).max())
+    tree = KDTree(np.column_stack([spacing * (3 * pair + side), forward]))
+    wanted = np.column_stack([spacing * (3 * pair - side), inverse])
+    error[edges] = _gap(psi, edges, edges[tree.query(wanted)[1]], group, tolerance)
+
+    free = np.flatnonzero((partner[edges] < 0) & (error[edges] == 0))
+    if len(free):
+        near = tree.query_ball_point(wanted[free], tolerance + 0.06, return_sorted=True)
+        first, second = np.repeat(edges[free], [len(row) for row in near]), edges[np.concatenate(near).astype(int)]
+        fits = _gap(psi, first, second, group, tolerance) == 0
+        for i, j in zip(first[fits].tolist(), second[fits].tolist(), strict=True):
+            if partner[i] < 0 and partner[j] < 0:
+                partner[i], partner[j] = j, i

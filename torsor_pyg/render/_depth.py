@@ -1,0 +1,31 @@
+"""How a depth image stores z, and the way back from its pixels to points and normals."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# A pixel holds DEPTH_OFFSET - DEPTH_SCALE * z. In the unit ball that stays clear of the background's 0.
+DEPTH_OFFSET, DEPTH_SCALE = 0.6, 0.4
+
+
+def back_project(depth: Tensor) -> Tensor:
+    """The point that each pixel sees, in its camera's axes, from ``[N, 1, H, W]`` to ``[N, 3, H, W]``."""
+    height, width = depth.shape[-2:]
+    x, y = ((2 * torch.arange(n, device=depth.device) + 1 - n).to(depth) / max(height, width) for n in (width, height))
+    return torch.cat([x.expand_as(depth), y[:, None].expand_as(depth), (DEPTH_OFFSET - depth) / DEPTH_SCALE], 1)
+
+
+def surface_normals(depth: Tensor) -> Tensor:
+    """Unit normals that face the camera, ``[N, 3, H, W]``."""
+    far = 1e3
+    padded = F.pad(depth.masked_fill(depth == 0, -far), (1, 1, 1, 1), value=-far)
+
+    def slope(before: Tensor, after: Tensor) -> Tensor:
+        # Of the two one-sided differences, the smaller does not cross a silhouette or an occlusion.
+        back, ahead = depth - before, after - depth
+        step = torch.where(back.abs() < ahead.abs(), back, ahead)
+        return step.masked_fill(step.abs() > far / 2, 0) * (-max(depth.shape[-2:]) / (2 * DEPTH_SCALE))
+
+    dx, dy = slope(padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]), slope(padded[..., :-2, 1:-1], padded[..., 2:, 1:-1])
+    scale = (dx * dx + dy * dy + 1).rsqrt()
+    return torch.cat([dx * scale, dy * scale, -scale], 1)

@@ -1,0 +1,73 @@
+"""Standard arrangements of cameras."""
+
+from itertools import product
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from ..groups import get_group
+from ..potentials._check import check_frames
+
+RIGS = ("random", "ring", "icosahedron", "dodecahedron", "icosahedral")
+_PHI = (1 + 5**0.5) / 2
+
+
+def camera_rig(
+    name: str = "random",
+    num_views: int | None = None,
+    *,
+    generator: torch.Generator | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """World-to-camera rotations, shape ``[V, 3, 3]``.
+
+    Args:
+        name: ``"random"``, uniform in direction and roll; ``"ring"``, MVCNN's upright cameras at 30° of elevation,
+            anticlockwise from the x axis as seen from above; upright cameras on the 12 vertices of an
+            ``"icosahedron"`` or the 20 of a ``"dodecahedron"``; or the 60 rotations of the ``"icosahedral"`` group.
+        num_views: Any number for the first two, where the default is 12. The others have a number of their own.
+        generator: The source of random cameras.
+        dtype: The default is torch's.
+    """
+    if name not in RIGS:
+        raise ValueError(f"Unknown rig {name!r}. Choose from {', '.join(RIGS)}.")
+    if num_views is not None and num_views < 1:
+        raise ValueError(f"num_views must be 1 or more, got {num_views}.")
+    if name == "random":
+        return get_group("SO3").sample(num_views or 12, generator=generator, dtype=dtype)
+    if name == "ring":
+        azimuth = np.linspace(0, 2 * np.pi, num_views or 12, endpoint=False)
+        rotations = _upright(np.column_stack([np.cos(azimuth), np.sin(azimuth), np.full_like(azimuth, 3**-0.5)]))
+    elif name == "icosahedron":
+        rotations = _upright(_cyclic(1, _PHI))
+    elif name == "dodecahedron":
+        rotations = _upright(np.vstack([list(product((1, -1), repeat=3)), _cyclic(_PHI, 1 / _PHI)]))
+    else:  # In an order of our own, since SciPy promises none. The identity comes first.
+        rotations = np.array(
+            sorted(Rotation.create_group("I").as_matrix(), key=lambda r: (-r).round(6).ravel().tolist())
+        )
+    if num_views not in (None, len(rotations)):
+        raise ValueError(
+            f"The {name} rig has {len(rotations)} views, not {num_views}. Leave num_views out, or use the random rig."
+        )
+    return torch.tensor(rotations, dtype=dtype or torch.get_default_dtype())
+
+
+def check_cameras(rotations: Tensor) -> None:
+    if not isinstance(rotations, Tensor) or rotations.dim() != 3 or not len(rotations):
+        raise ValueError("Cameras are a tensor of one or more world-to-camera rotations, [V, 3, 3]. See camera_rig.")
+    check_frames(rotations, get_group("SO3"), "The camera rotation", len(rotations))
+
+
+def _cyclic(a: float, b: float) -> np.ndarray:
+    """The 12 points (0, ±a, ±b) and their cyclic shifts."""
+    return np.array([np.roll([0, s * a, t * b], shift) for shift, s, t in product(range(3), (1, -1), (1, -1))])
+
+
+def _upright(positions: np.ndarray) -> np.ndarray:
+    forward = -positions / np.linalg.norm(positions, axis=1, keepdims=True)
+    right = np.cross(forward, [0, 0, 1])
+    right /= np.linalg.norm(right, axis=1, keepdims=True)
+    return np.stack([right, np.cross(forward, right), forward], 1)

@@ -1,0 +1,39 @@
+"""Complete bases of the equivariant linear and bilinear maps between blocks."""
+
+import functools
+
+import numpy as np
+
+from ..groups._base import probes
+from ._block import Block
+
+
+@functools.cache
+def equivariant_maps(inputs: tuple[Block, ...], output: Block) -> np.ndarray:
+    """A basis ``[n, output.dim, product of the inputs' dims]`` of the maps K with K ρ_in(g) = ρ_out(g) K.
+
+    The maps are orthogonal to each other, and scaled like the identity. Stored weights are coordinates in this basis,
+    so it depends on the space alone and not on the solver.
+    """
+    if (known := output.known_maps(inputs)) is not None:
+        return known
+    g = probes(output.group)
+    factors = [output.matrix(g, {}), *(block.matrix(output.group.inverse(g), {}).mT for block in inputs)]
+    size = int(np.prod([factor.size(1) for factor in factors]))
+    gram = np.zeros((size, size))
+    for matrices in zip(*factors, strict=True):
+        defect = functools.reduce(np.kron, [matrix.numpy() for matrix in matrices]) - np.eye(size)
+        gram += defect.T @ defect
+    values, vectors = np.linalg.eigh(gram)
+    null = vectors[:, values < 1e-9]
+    return _canonical(null @ null.T).reshape(-1, output.dim, size // output.dim) * output.dim**0.5
+
+
+def _canonical(projector: np.ndarray) -> np.ndarray:
+    """Gram-Schmidt on the projector's rows, in order."""
+    basis = np.zeros((0, len(projector)))
+    for row in projector:
+        row = row - basis.T @ (basis @ row)
+        if (norm := np.linalg.norm(row)) > 1e-4:
+            basis = np.vstack([basis, row / norm])
+    return np.where(abs(basis) > 1e-13, basis, 0.0)

@@ -1,0 +1,28 @@
+"""The whole pipeline on shapes that it makes itself."""
+
+from pathlib import Path
+
+from ..datasets._shapes import write_shapes
+from ..inference import Checkpoint
+from ..inference._metrics import predict
+from ..plot import plot_view_graph
+from ..transforms import RandomGauge
+from ._config import TrainConfig
+from ._fit import fit
+
+
+def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 20) -> dict[str, float]:
+    """Train in the empty folder ``out``, and add the logits' relative change under a random gauge to the metrics."""
+    config = TrainConfig(epochs=epochs, stored_views=24, seed=seed)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ValueError(f"{out} is not an empty folder. Choose another for the demo.")
+    write_shapes(out / "shapes", train=objects, test=objects // 2, seed=seed)
+    metrics = fit(out / "shapes", out, config)
+
+    checkpoint = Checkpoint.load(out)
+    test = checkpoint.test_split(out / "shapes")
+    plain = predict(checkpoint.model, test)[0].logits
+    gauged = predict(checkpoint.model, checkpoint.test_split(out / "shapes", transform=RandomGauge()))[0].logits
+    chair = test[int((test.labels == test.classes.index("chair")).nonzero()[0])]
+    plot_view_graph(chair).savefig(out / "views.png", dpi=120)
+    return {**metrics, "gauge_change": float((gauged - plain).norm() / plain.norm())}

@@ -1,0 +1,59 @@
+"""A random change of every node's frame."""
+
+from torch_geometric.transforms import BaseTransform
+
+from ..groups import Group, get_group
+from ..groups._base import contains
+from ..potentials._attributes import Graph, count_nodes, num_graphs, potential_stores, setting, structure_group
+from ..potentials._batch import is_batch, record_slices
+from ..potentials._gauge import Types, apply_gauge, gauge_groups, given_types
+
+
+class RandomGauge(BaseTransform):
+    """Draws an independent frame for each node, and rewrites the graph in those frames.
+
+    It tests an equivariant model, whose answers must not change, and augments only one that is not equivariant. The
+    gauge is kept as ``data.gauge``. Draws come from torch's global generator, which differs in every loader worker.
+
+    Args:
+        irreps: The type of ``x``, or a dict of types by attribute, where the data declares none.
+        group: Draw from this group instead of the graph's own. A graph without ``edge_psi`` then starts from
+            identities.
+    """
+
+    def __init__(self, irreps: Types = None, group: str | Group | None = None) -> None:
+        self.irreps = given_types(irreps)
+        self.group = None if group is None else get_group(group)
+
+    def forward(self, data: Graph) -> Graph:
+        if self.group is not None:
+            self._declare(data, self.group)
+        groups = gauge_groups(data, self.irreps, self.group)
+        like = potential_stores(data)[0].edge_psi
+        floats = [value for store in data.stores for value in store.values() if hasattr(value, "is_floating_point")]
+        # As precise as the most precise attribute, or float64 features would be turned by a float32 rotation.
+        dtype = max((value.dtype for value in floats if value.is_floating_point()), key=lambda dtype: dtype.itemsize)
+        gauges = {
+            store._key: groups[store._key].sample(count_nodes(data, store), dtype=dtype, device=like.device)
+            for store in data.node_stores
+            if store._key in groups
+        }
+        return apply_gauge(data, gauges, groups, self.irreps)
+
+    def _declare(self, data: Graph, group: Group) -> None:
+        """Give the graph the identities that it lacks, and name its group where these gauges decide it."""
+        for store in data.edge_stores:
+            if "edge_index" not in store:
+                raise ValueError("The graph has no edge_index, so there is nothing to hold a potential.")
+            started = "edge_psi" not in store
+            if started:
+                x = next((nodes.x for nodes in data.node_stores if "x" in nodes), None)
+                dtype = x.dtype if x is not None and x.is_floating_point() else None
+                store.edge_psi = group.identity(store.edge_index.size(1), dtype=dtype, device=store.edge_index.device)
+                record_slices(data, store, ["edge_psi"], "edge")
+            if setting(data, store, "group") is None and (started or contains(group, structure_group(data, store))):
+                store.group = [group.name] * num_graphs(data) if is_batch(data) else group.name
+                record_slices(data, store, ["group"], "graph")
+
+    def __repr__(self) -> str:
+        return f"RandomGauge(irreps={self.irreps or None}, group={self.group})"
