@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mode", choices=["depth", "shaded", "both"], help="(default: depth)")
     add("--neighbors", type=int, help="join each view to that many nearest, instead of to all")
     add("--stored-views", type=int, help="views of each training object to draw from (default: 48)")
-    add("--epochs", type=int, help="(default: 60)")
+    add("--epochs", type=int, help="(default: 40)")
     add("--batch-size", type=int, help="(default: 32)")
     add("--lr", type=float, help="the peak learning rate (default: 0.02)")
     add("--validation", type=float, help="the share of the training objects that is held out (default: 0.1)")

@@ -40,12 +40,20 @@ class Group(ABC):
         """Random elements in float64, on the generator's device."""
 
     @abstractmethod
+    def _jitter(self, n: int, size: float) -> Tensor:
+        """Random elements near the identity, in float64. For rotations, ``size`` is the RMS angle."""
+
+    @abstractmethod
     def inverse(self, g: Tensor) -> Tensor:
         """The inverse of each element."""
 
     @abstractmethod
     def project(self, matrix: Tensor) -> Tensor:
         """The element nearest to each matrix, in the Frobenius norm."""
+
+    def _refine(self, g: Tensor) -> Tensor:
+        """`project` for elements that were only rounded, where a group may have a faster way."""
+        return self.project(g)
 
     def distance(self, matrix: Tensor) -> Tensor:
         """How far each matrix is from the group, in the Frobenius norm. Exact to first order near the group."""

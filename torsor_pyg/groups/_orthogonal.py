@@ -20,11 +20,20 @@ class Orthogonal(Group):
             q[:, :, 0] *= orientation(q)[:, None]
         return q
 
+    def _jitter(self, n: int, size: float) -> Tensor:
+        upper = gaussian((n, self.dim, self.dim), None).triu(1) * size / max(1, self.dim * (self.dim - 1) // 2) ** 0.5
+        return torch.linalg.matrix_exp(upper - upper.mT)
+
     def inverse(self, g: Tensor) -> Tensor:
         return g.mT
 
     def project(self, matrix: Tensor) -> Tensor:
         return roma.procrustes(matrix, force_rotation=self.special)
+
+    def _refine(self, g: Tensor) -> Tensor:
+        for _ in range(3):  # Each Newton-Schulz step squares the error.
+            g = torch.baddbmm(g, g, g.mT @ g, beta=1.5, alpha=-0.5)
+        return g
 
     def distance(self, matrix: Tensor) -> Tensor:
         # No SVD, which would take seconds on a million edges. Every reflection is 2 from the nearest rotation.

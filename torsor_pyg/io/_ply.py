@@ -4,7 +4,7 @@ trimesh's reader takes a truncated file for a smaller mesh, and cannot read bina
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def parse_ply(content: bytes) -> Arrays:
         raise ValueError("it is longer than its header says. Export or copy it again.")
 
     vertex, face = columns.get("vertex", {}), columns.get("face", {})
-    polygons = face.get("vertex_indices", face.get("vertex_index", None if face else []))
+    polygons: Any = face.get("vertex_indices", face.get("vertex_index", None if face else []))
     if polygons is None or any(np.ndim(row) != 1 for row in polygons[:1]) or "tristrips" in columns:
         raise ValueError("its faces are not lists of vertex_indices. Export it again, with plain polygons.")
     if any(not isinstance(vertex.get(axis), np.ndarray) or vertex[axis].ndim != 1 for axis in "xyz"):

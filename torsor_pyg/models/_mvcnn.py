@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from ..nn._cells import CellEncoder, dense
-from ..nn._checks import choose
+from ..potentials._check import choose
 from ._head import WIDTH, Head, Prediction, graph_of_each_view
 
 Aggregation = Literal["mean", "max"]

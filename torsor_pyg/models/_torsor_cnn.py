@@ -132,6 +132,6 @@ class _Layer(nn.Module):
         x = self.conv(self.norm(self.lift(cells, weighted)), edge_index, edge_psi)
         parts = x.split([self.read_channels * width for width in self.widths], 1)
         coefficients = torch.cat([part.unflatten(1, (self.read_channels, -1)) for part in parts], 2)
-        read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.index)
+        read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.slot)
         out = self.update(torch.cat([cells.features, read], 1))
         return cells.features + out if out.shape == cells.features.shape else out

@@ -7,10 +7,11 @@ from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
 from ..ops import full_precision
-from ..potentials._attributes import working_precision
+from ..potentials._check import choose
 from ..potentials._forest import frames_to_root, spanning_forest
+from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
-from ._checks import Check, Checker, check_batch, choose
+from ._checks import Check, Checker, check_batch
 from ._invariants import Invariants
 
 Aggregation = Literal["mean", "max", "attention"]

@@ -19,7 +19,7 @@ class Cells(NamedTuple):
         position: ``[M, 3]``, from the object's centre.
         normal: ``[M, 3]``.
         share: ``[M, 1]``, the cell's part of its view's covered area.
-        index: ``[M]``, the cell's place among the N × S.
+        slot: ``[M]``, the cell's place among the N × S.
         grid: N and S.
     """
 
@@ -27,18 +27,18 @@ class Cells(NamedTuple):
     position: Tensor
     normal: Tensor
     share: Tensor
-    index: Tensor
+    slot: Tensor
     grid: tuple[int, int]
 
     @property
     def view(self) -> Tensor:
-        return self.index // self.grid[1]
+        return self.slot // self.grid[1]
 
     def spread(self, values: Tensor) -> Tensor:
         """From ``[M, C]`` to ``[N, S, C]``, with zeros in the empty cells."""
         return (
             values.new_zeros(self.grid[0] * self.grid[1], values.size(1))
-            .index_copy(0, self.index, values)
+            .index_copy(0, self.slot, values)
             .unflatten(0, self.grid)
         )
 
@@ -81,7 +81,7 @@ class CellEncoder(nn.Module):
         pixels = torch.cat([image, radius, normals] if self.depth else [image, radius], 1)
 
         fine = self.fine(pixels.contiguous(memory_format=torch.channels_last))
-        maps = torch.cat([fine, F.interpolate(self.coarse(fine), fine.shape[-2:])], 1)
+        coarse = self.coarse(fine)
 
         geometry = F.avg_pool2d(torch.cat([points, normals, covered], 1), 4, ceil_mode=True).flatten(2).mT
         area = geometry[..., 6].sum(1)
@@ -90,10 +90,13 @@ class CellEncoder(nn.Module):
         position, normal = position / cover.clamp_min(1e-6), F.normalize(normal, eps=1e-6)
         share = cover / area.clamp_min(1e-6)[index // geometry.size(1), None]
 
+        view, row, column = torch.unravel_index(index, (fine.size(0), *fine.shape[2:]))
+        above = (view * coarse.size(2) + row // 2) * coarse.size(3) + column // 2
+        rows = [
+            maps.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, i) for maps, i in ((fine, index), (coarse, above))
+        ]
         scalars = [position.norm(dim=1, keepdim=True), (position * normal).sum(1, keepdim=True), cover]
-        features = torch.cat(
-            [maps.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, index), 2 * torch.cat(scalars, 1)], 1
-        )
+        features = torch.cat([*rows, 2 * torch.cat(scalars, 1)], 1)
         return Cells(self.mix(features), position, normal, share, index, (image.size(0), geometry.size(1)))
 
 

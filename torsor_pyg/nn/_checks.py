@@ -1,6 +1,6 @@
 """When a layer checks the values of its potential."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 import torch_geometric
@@ -8,16 +8,10 @@ from torch import Tensor
 
 from ..groups import Group
 from ..ops import can_read, check_indices
-from ..potentials._attributes import plain_index
-from ..potentials._check import check_shapes, check_values
+from ..potentials._check import check_shapes, check_values, check_weights, choose
+from ..potentials._tensors import plain_index
 
 Check = Literal["first", "always", "never"]
-
-
-def choose(name: str, value: object, options: object, advice: str = "") -> None:
-    """Raise unless ``value`` is one of the values of the `Literal` ``options``."""
-    if value not in get_args(options):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(options)))}, got {value!r}.{advice}")
 
 
 class Checker:
@@ -48,8 +42,7 @@ class Checker:
         edge_index = plain_index(edge_index)
         if self.due(edge_psi):
             check_values(edge_index, edge_psi, group, size, bipartite=bipartite)
-            if edge_weight is not None and not edge_weight.isfinite().all():
-                raise ValueError(f"edge_weight of edge {int((~edge_weight.isfinite()).nonzero()[0])} is not finite.")
+            check_weights(edge_weight)
             self.passed = edge_index.size(1) > 0
         elif edge_index.is_cpu and can_read(edge_index):  # Free here; on a GPU it would stall the stream.
             check_indices(edge_index[0], size[0])

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from ..ops import can_read, full_precision
-from ..potentials._attributes import working_precision
-from ..potentials._check import check_frames
+from ..potentials._check import check_frames, check_weights, choose
+from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
-from ._checks import Check, Checker, check_batch, choose
+from ._checks import Check, Checker, check_batch
 
 Reduction = Literal["volume", "sum", "none"]
 
@@ -69,10 +69,8 @@ class FrustrationLoss(torch.nn.Module):
         check_batch(x, batch)
         if sensor_frame is not None:
             check_frames(sensor_frame, rep.group, "sensor_frame", count, values=due)
-        if due and edge_weight is not None and (edge_weight < 0).any():
-            raise ValueError(
-                "edge_weight has negative entries, which would reward disagreement. Use weights of 0 or more."
-            )
+        if due:
+            check_weights(edge_weight, signed=False)
         source, target = self._checker(rep.group, edge_index, edge_psi, edge_weight, (count, count))
 
         x = working_precision(x)

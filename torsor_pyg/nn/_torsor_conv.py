@@ -11,10 +11,11 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
 from ..ops import Edges, can_fuse, can_read, full_precision, transport
-from ..potentials._attributes import working_precision
+from ..potentials._check import choose
+from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._rep import as_irreps
-from ._checks import Check, Checker, choose
+from ._checks import Check, Checker
 from ._linear import Intertwiners, Linear, check_reachable, pack, unpack
 
 Aggregation = Literal["mean", "sum", "add"]

@@ -1,5 +1,30 @@
 """Edge potentials: building them, checking them, and the paper's constructions on them."""
 
+from ._builders import from_angles, from_axis_angle, from_basis, from_poses, from_quaternions, from_rotations
+from ._flatness import find_gauge, fix_gauge, is_flat
 from ._gauge import change_gauge
+from ._laplacian import connection_laplacian, global_sections, least_frustration
+from ._paths import holonomy, transport
+from ._validate import validate
+from ._world import to_local, to_world
 
-__all__ = ["change_gauge"]
+__all__ = [
+    "change_gauge",
+    "connection_laplacian",
+    "find_gauge",
+    "fix_gauge",
+    "from_angles",
+    "from_axis_angle",
+    "from_basis",
+    "from_poses",
+    "from_quaternions",
+    "from_rotations",
+    "global_sections",
+    "holonomy",
+    "is_flat",
+    "least_frustration",
+    "to_local",
+    "to_world",
+    "transport",
+    "validate",
+]

@@ -1,15 +1,16 @@
 """Reading the attributes of `Data` and `HeteroData` that have a meaning: groups, types, nodes and edges."""
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 
 from ..groups import Group, get_group
+from ..ops import check_indices
 from ..reps import Rep
+from ._check import check_shapes, shape_advice
+from ._tensors import plain_index
 
 Graph: TypeAlias = Data | HeteroData
 
@@ -37,28 +38,23 @@ def declared_types(data: Graph, store: BaseStorage) -> dict[str, Rep]:
     return {key: Rep(value) for key, value in types.items() if value is not None}
 
 
-def structure_group(data: Graph, store: BaseStorage, extra: tuple[Rep, ...] = ()) -> Group:
-    """Where the store's ``edge_psi`` lies: ``group``, else the group that a type's prefix names, else SO(d)."""
+def named_group(data: Graph, store: BaseStorage, extra: tuple[Rep, ...] = ()) -> Group | None:
+    """``group``, else the group that a type's prefix names."""
     if (name := setting(data, store, "group")) is not None:
         return get_group(name)
     types = [rep for other in data.stores for rep in declared_types(data, other).values()]
     named = {rep.group for rep in (*types, *extra) if rep._prefixed}
     if len(named) > 1:
         raise ValueError(f"The feature types name several groups, {sorted(map(str, named))}. Set data.group.")
-    if named:
-        return named.pop()
+    return named.pop() if named else None
+
+
+def structure_group(data: Graph, store: BaseStorage, extra: tuple[Rep, ...] = ()) -> Group:
+    """Where the store's ``edge_psi`` lies: the `named_group`, else SO(d)."""
     psi = store.edge_psi
     if not isinstance(psi, Tensor) or psi.dim() != 3:
         raise ValueError(shape_advice(psi))
-    return get_group(f"SO{psi.size(-1)}")
-
-
-def shape_advice(psi: Any) -> str:
-    got = f"shape {list(psi.shape)}" if isinstance(psi, Tensor) else "None" if psi is None else type(psi).__name__
-    return (
-        f"edge_psi must be a tensor with one matrix per edge, [E, d, d], got {got}. torsor_pyg.potentials builds it "
-        "from poses, quaternions, axis-angle vectors or angles."
-    )
+    return named_group(data, store, extra) or get_group(f"SO{psi.size(-1)}")
 
 
 def potential_stores(data: Graph) -> list[BaseStorage]:
@@ -74,6 +70,16 @@ def potential_stores(data: Graph) -> list[BaseStorage]:
             "The graph has edge_psi but no edge_index. Keep edge_index: sparse adjacency is not supported."
         )
     return stores
+
+
+def potential_of(data: Graph, store: BaseStorage) -> tuple[Tensor, Tensor, Group]:
+    """A store's plain ``edge_index``, its ``edge_psi`` and its group, after the checks of their shapes."""
+    group = structure_group(data, store)
+    check_shapes(store.edge_index, store.edge_psi, group, store.get("edge_weight"))
+    edge_index = plain_index(store.edge_index)
+    for nodes, index in zip(endpoints(data, store), edge_index, strict=True):
+        check_indices(index, count_nodes(data, nodes))
+    return edge_index, store.edge_psi, group
 
 
 def endpoints(data: Graph, store: BaseStorage) -> tuple[BaseStorage, BaseStorage]:
@@ -92,21 +98,25 @@ def count_nodes(data: Graph, store: BaseStorage) -> int:
     return int(count)
 
 
-def edge_keys(data: Graph, store: BaseStorage) -> Iterator[str]:
+def edge_keys(data: Graph, store: BaseStorage) -> list[str]:
     """The attributes with one entry per edge, ``edge_index`` aside.
 
     A length that could as well mean one entry per node or per graph counts only under a name that contains "edge".
     """
     count = store.edge_index.size(1)
     ambiguous = isinstance(data, Data) and count in (count_nodes(data, store), num_graphs(data))
-    for key in store:
-        if key in ("edge_index", "group", "gauge_group") or key.endswith("_irreps") or key.startswith("edge_label"):
-            continue
-        if length(data, store, key) == count and ("edge" in key or not (ambiguous or key in _NEVER_PER_EDGE)):
-            yield key
+    keys = [key for key in store if key != "edge_index" and not key.startswith("edge_label")]
+    keys = [key for key in keys if "edge" in key or not (ambiguous or key in _NEVER_PER_EDGE)]
+    return [key for key in keys if _length(data, store, key) == count]
 
 
-def length(data: Graph, store: BaseStorage, key: str) -> int | None:
+def node_keys(data: Graph, store: BaseStorage) -> list[str]:
+    """The attributes with one entry per node."""
+    count = count_nodes(data, store)
+    return [key for key in store if "edge" not in key and key != "ptr" and _length(data, store, key) == count]
+
+
+def _length(data: Graph, store: BaseStorage, key: str) -> int | None:
     """How many entries an attribute has, along the axis on which PyG concatenates it."""
     value = store[key]
     if getattr(value, "ndim", 0):
@@ -117,13 +127,3 @@ def length(data: Graph, store: BaseStorage, key: str) -> int | None:
 
 def num_graphs(data: Graph) -> int:
     return data.num_graphs if isinstance(data, Batch) else 1
-
-
-def plain_index(edge_index: Tensor) -> Tensor:
-    """An ordinary int64 tensor. An `EdgeIndex` would carry its claims about order into every result."""
-    return (edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index).long()
-
-
-def working_precision(psi: Tensor) -> Tensor:
-    """Matrices in a dtype that linear algebra supports."""
-    return psi.to(torch.promote_types(psi.dtype, torch.float32))

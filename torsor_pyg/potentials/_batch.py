@@ -8,7 +8,8 @@ from torch_geometric.data import Batch
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.utils import cumsum
 
-from ._attributes import Graph, endpoints, plain_index
+from ._attributes import Graph, endpoints
+from ._tensors import plain_index
 
 
 def is_batch(data: Graph) -> bool:
@@ -36,3 +37,11 @@ def record_slices(
         if store._key is not None:
             entries = {store._key: {**record.get(store._key, {}), **entries}}
         setattr(data, name, {**record, **entries})
+
+
+def forget(data: Graph, store: BaseStorage, keys: list[str]) -> None:
+    """Delete attributes of a homogeneous graph, and a batch's record of them."""
+    for key in keys:
+        del store[key]
+    if is_batch(data):
+        data._slice_dict = {key: slices for key, slices in data._slice_dict.items() if key not in keys}

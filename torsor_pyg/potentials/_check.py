@@ -1,17 +1,24 @@
 """Checks of a potential given as tensors. Each error names the worst edge and its likely cause."""
 
+from typing import get_args
+
 import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
 from ..groups import Group
 from ..ops import check_indices
-from ._attributes import plain_index, shape_advice, working_precision
-from ._reverse import CHUNK, pair_edges
+from ._reverse import pair_edges
+from ._tensors import CHUNK, plain_index, working_precision
 
 
-def check_shapes(edge_index: Tensor, edge_psi: Tensor, group: Group, edge_weight: Tensor | None = None) -> None:
-    """The checks that read no values, and so cost nothing."""
+def choose(name: str, value: object, options: object, advice: str = "") -> None:
+    """Raise unless ``value`` is one of the values of the `Literal` ``options``."""
+    if value not in get_args(options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(options)))}, got {value!r}.{advice}")
+
+
+def check_edge_index(edge_index: Tensor) -> None:
     if is_sparse(edge_index):
         raise ValueError(
             "Sparse adjacency matrices are not supported: they store edges in an order of their own, which edge_psi "
@@ -22,6 +29,11 @@ def check_shapes(edge_index: Tensor, edge_psi: Tensor, group: Group, edge_weight
         raise ValueError(f"edge_index must be a tensor of shape [2, E], got {got}.")
     if edge_index.dtype not in (torch.int64, torch.int32):
         raise ValueError(f"edge_index has dtype {edge_index.dtype}. Use edge_index.long().")
+
+
+def check_shapes(edge_index: Tensor, edge_psi: Tensor, group: Group, edge_weight: Tensor | None = None) -> None:
+    """The checks that read no values, and so cost nothing."""
+    check_edge_index(edge_index)
     if not isinstance(edge_psi, Tensor) or edge_psi.dim() != 3:
         raise ValueError(shape_advice(edge_psi))
     if edge_psi.size(1) != group.dim or edge_psi.size(2) != group.dim:
@@ -46,21 +58,43 @@ def check_shapes(edge_index: Tensor, edge_psi: Tensor, group: Group, edge_weight
         )
 
 
+def shape_advice(psi: object) -> str:
+    got = f"shape {list(psi.shape)}" if isinstance(psi, Tensor) else "None" if psi is None else type(psi).__name__
+    return (
+        f"edge_psi must be a tensor with one matrix per edge, [E, d, d], got {got}. torsor_pyg.potentials builds it "
+        "from poses, quaternions, axis-angle vectors or angles."
+    )
+
+
 def check_values(edge_index: Tensor, edge_psi: Tensor, group: Group, size: tuple[int, int], *, bipartite: bool) -> None:
     """Check the node numbers, membership of the group and, within one set of nodes, ψ_vu = ψ_uv⁻¹."""
     edge_index, edge_psi = plain_index(edge_index), edge_psi.detach()
     for index, count in zip(edge_index, size, strict=True):
         check_indices(index, count)
-    if not len(edge_psi):
-        return
-    worst, distance = furthest(edge_psi, group)
-    if distance is not None:
-        fault = diagnose(edge_psi[worst], group, distance)
-        raise ValueError(f"edge_psi of {describe(edge_index, worst)} {fault}")
+    check_membership(edge_index, edge_psi, group)
     if not bipartite:
         error = pair_edges(edge_index, edge_psi, group).error
         if error.any():
             raise ValueError(_explain_reverse(edge_index, working_precision(edge_psi), error))
+
+
+def check_membership(edge_index: Tensor, edge_psi: Tensor, group: Group) -> None:
+    worst, distance = furthest(edge_psi, group)
+    if distance is not None:
+        raise ValueError(f"edge_psi of {describe(edge_index, worst)} {diagnose(edge_psi[worst], group, distance)}")
+
+
+def check_weights(edge_weight: Tensor | None, *, signed: bool = True) -> None:
+    """Check that the weights are finite and, unless they may be ``signed``, that none is negative."""
+    if edge_weight is None:
+        return
+    if (wrong := ~edge_weight.isfinite()).any():
+        raise ValueError(f"edge_weight of edge {int(wrong.nonzero()[0])} is not finite. Look at how it was computed.")
+    if not signed and (wrong := edge_weight < 0).any():
+        raise ValueError(
+            f"edge_weight of edge {int(wrong.nonzero()[0])} is negative, which would reward disagreement. Use weights "
+            "of 0 or more."
+        )
 
 
 def check_frames(frames: Tensor, group: Group, name: str, num_nodes: int, *, values: bool = True) -> None:
@@ -68,15 +102,17 @@ def check_frames(frames: Tensor, group: Group, name: str, num_nodes: int, *, val
     if not isinstance(frames, Tensor) or frames.shape != (num_nodes, group.dim, group.dim):
         got = list(frames.shape) if isinstance(frames, Tensor) else type(frames).__name__
         raise ValueError(f"{name} must hold one matrix per node, {[num_nodes, group.dim, group.dim]}, got {got}.")
-    if values and num_nodes:
-        worst, distance = furthest(frames.detach(), group)
+    if values:
+        worst, distance = furthest(frames, group)
         if distance is not None:
             raise ValueError(f"{name} of node {worst} is not in {group}: it is {distance:.2g} away from it.")
 
 
 def furthest(matrices: Tensor, group: Group) -> tuple[int, float | None]:
     """The matrix that is furthest from the group, and its distance if storage in bfloat16 could not explain that."""
-    chunks = (working_precision(chunk) for chunk in matrices.split(CHUNK))
+    if not len(matrices):
+        return 0, None
+    chunks = (working_precision(chunk) for chunk in matrices.detach().split(CHUNK))
     distance = torch.cat([group.distance(chunk.nan_to_num(1e9, 1e9, -1e9)) for chunk in chunks]).nan_to_num(torch.inf)
     worst = int(distance.argmax())
     return worst, float(distance[worst]) if distance[worst] > 0.008 * max(1, group.dim / 3) else None
@@ -89,7 +125,7 @@ def describe(edge_index: Tensor, edge: int) -> str:
 
 def diagnose(matrix: Tensor, group: Group, distance: float) -> str:
     """Why a matrix is not in the group, as the end of a sentence."""
-    matrix = matrix.double()
+    matrix = matrix.detach().double()
     if not matrix.isfinite().all():
         return "is not finite. Look for a NaN in the poses, or a quaternion or axis of length zero."
     scale = float(torch.linalg.matrix_norm(matrix)) / group.dim**0.5

@@ -8,8 +8,8 @@ from scipy.sparse import csgraph, csr_array
 from torch import Tensor
 
 from ..groups import Group
-from ..ops import check_indices
-from ._attributes import plain_index
+from ..ops import can_read, check_indices
+from ._tensors import plain_index
 
 
 class Forest(NamedTuple):
@@ -18,12 +18,14 @@ class Forest(NamedTuple):
     Attributes:
         root: Each node's root.
         parent: Each node's parent. A root is its own.
+        depth: The number of steps to the root.
         edge: The first edge from the parent to the node; else E + the first edge from the node to the parent; 2E for
             a root.
     """
 
     root: Tensor
     parent: Tensor
+    depth: Tensor
     edge: Tensor
 
 
@@ -41,7 +43,7 @@ def _search(edge_index: Tensor, num_nodes: int, batch: Tensor | None) -> Tensor:
     np.minimum.at(root, target, source)
     np.minimum.at(root, source, target)
     if (root[source] == root[target]).all():  # Every node is next to its root, as in a complete graph.
-        parent = root
+        parent, depth = root, (root != parent).astype(np.int64)
     else:
         adjacency = csr_array((np.ones(len(source), bool), (source, target)), shape=(num_nodes + 1,) * 2)
         adjacency = adjacency + adjacency.T
@@ -53,8 +55,9 @@ def _search(edge_index: Tensor, num_nodes: int, batch: Tensor | None) -> Tensor:
         indices = np.concatenate([adjacency.indices, np.unique(root).astype(adjacency.indices.dtype)])
         adjacency.indptr[-1] = len(indices)
         adjacency = csr_array((np.ones(len(indices)), indices, adjacency.indptr), shape=adjacency.shape)
-        found = csgraph.breadth_first_order(adjacency, num_nodes)[1][:-1]
-        parent = np.where(found == num_nodes, parent, found)
+        order, found = csgraph.breadth_first_order(adjacency, num_nodes)
+        parent = np.where(found[:-1] == num_nodes, parent, found[:-1])
+        depth = _depths(order[1:], parent)
 
     if batch is not None and num_nodes:
         _check_connected(root, batch.numpy())
@@ -63,12 +66,23 @@ def _search(edge_index: Tensor, num_nodes: int, batch: Tensor | None) -> Tensor:
     for offset, start, end in ((0, source, target), (len(source), target, source)):
         used = np.flatnonzero((parent[end] == start) & (start != end))
         np.minimum.at(edge, end[used], used + offset)
-    return torch.from_numpy(np.stack([root, parent, edge]))
+    return torch.from_numpy(np.stack([root, parent, depth, edge]))
 
 
 @_search.register_fake
 def _(edge_index: Tensor, num_nodes: int, batch: Tensor | None) -> Tensor:
-    return edge_index.new_empty(3, num_nodes)
+    return edge_index.new_empty(4, num_nodes)
+
+
+def _depths(order: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """By pointer doubling, in the order of the search, where it reads memory in sequence."""
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    ancestor = place[parent[order]]
+    depth = (ancestor != np.arange(len(order))).astype(order.dtype)
+    while depth[ancestor[-1]]:  # The last node is the deepest.
+        depth, ancestor = depth + depth.take(ancestor), ancestor.take(ancestor)
+    return depth[place]
 
 
 def _check_connected(root: np.ndarray, batch: np.ndarray) -> None:
@@ -89,15 +103,33 @@ def _check_connected(root: np.ndarray, batch: np.ndarray) -> None:
 
 def frames_to_root(forest: Forest, edge_psi: Tensor, group: Group) -> Tensor:
     """ψ_rv for each node v: the product along the tree's path, which takes v's coordinates to its root's."""
+    return compose(steps_to_parent(forest, edge_psi, group), forest.parent, forest.depth)
+
+
+def steps_to_parent(forest: Forest, edge_psi: Tensor, group: Group) -> Tensor:
+    """ψ_pv for each node v with parent p, and the identity for a root."""
     count = edge_psi.size(0)
     identity = group.identity(1, dtype=edge_psi.dtype, device=edge_psi.device)
     if count == 0:
         return identity.repeat(forest.root.size(0), 1, 1)
-    frames, place = edge_psi.index_select(0, forest.edge % count), forest.edge[:, None, None]
-    frames = torch.where(place < count, frames, torch.where(place < 2 * count, group.inverse(frames), identity))
+    steps, place = edge_psi.index_select(0, forest.edge % count), forest.edge[:, None, None]
+    return torch.where(place < count, steps, torch.where(place < 2 * count, group.inverse(steps), identity))
 
-    # Each round doubles the length of every partial product, so a path of a million nodes takes twenty.
-    ancestor, reach = forest.parent, 1
-    while reach < ancestor.size(0) and (torch.compiler.is_compiling() or not torch.equal(ancestor, forest.root)):
-        frames, ancestor, reach = frames.index_select(0, ancestor) @ frames, ancestor[ancestor], 2 * reach
-    return frames
+
+def compose(steps: Tensor, parent: Tensor, depth: Tensor) -> Tensor:
+    """The products of the steps from the roots down, in a number of rounds that is logarithmic in the depth."""
+    if not can_read(depth):  # Shapes may not depend on the data, so every node doubles its reach in every round.
+        reach = 1
+        while reach < parent.size(0):
+            steps, parent, reach = steps.index_select(0, parent) @ steps, parent[parent], 2 * reach
+        return steps
+    if not (depth > 1).any():
+        return steps
+
+    # The nodes of even depth form a forest of half the depth. Solve that, and the others are one step from it.
+    is_even = depth % 2 == 0
+    even, odd, place = is_even.nonzero()[:, 0], (~is_even).nonzero()[:, 0], is_even.cumsum(0) - 1
+    double_steps = steps.index_select(0, parent[even]) @ steps.index_select(0, even)
+    frames = compose(double_steps, place[parent[parent[even]]], depth[even] // 2)
+    rest = frames.index_select(0, place[parent[odd]]) @ steps.index_select(0, odd)
+    return torch.empty_like(steps).index_copy_(0, even, frames).index_copy_(0, odd, rest)

@@ -3,7 +3,9 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.storage import BaseStorage
@@ -17,13 +19,13 @@ from ._attributes import (
     count_nodes,
     declared_types,
     endpoints,
-    plain_index,
     potential_stores,
     setting,
     structure_group,
 )
 from ._batch import record_slices
 from ._check import check_frames, check_shapes
+from ._tensors import CHUNK, plain_index
 
 Types = RepLike | Mapping[str, RepLike] | None
 
@@ -42,10 +44,10 @@ def change_gauge(data: Graph, gauge: Tensor | Mapping[str, Tensor], irreps: Type
     groups = gauge_groups(data, given)
     if not isinstance(gauge, Mapping if not isinstance(data, Data) else Tensor):
         raise ValueError("gauge must be a tensor [N, d, d] for Data, and a dict of those by node type for HeteroData.")
-    gauges = dict(gauge) if isinstance(gauge, Mapping) else {None: gauge}
+    gauges: dict[Any, Any] = dict(gauge) if isinstance(gauge, Mapping) else {None: gauge}
     for store in data.node_stores:
         if store._key in groups:
-            check_frames(gauges.get(store._key), groups[store._key], "gauge", count_nodes(data, store))  # type: ignore[arg-type]
+            check_frames(gauges.get(store._key), groups[store._key], "gauge", count_nodes(data, store))
     return apply_gauge(data, gauges, groups, given)
 
 
@@ -95,8 +97,7 @@ def apply_gauge(
             continue
         start, end = plain_index(store.edge_index)
         if "edge_psi" in store:
-            psi = store.edge_psi
-            store.edge_psi = inverses[source].to(psi)[start] @ psi @ gauges[target].to(psi)[end]
+            store.edge_psi = conjugate(inverses[source], store.edge_psi, gauges[target], start, end)
         for key, rep in _types(data, store, given).items():
             if _per_edge(data, store, key):
                 store[key] = _turn(store, key, rep, groups[target], inverses[target].to(end.device)[end], "edge")
@@ -120,6 +121,16 @@ def apply_gauge(
         store.gauge = store.gauge @ gauge.to(store.gauge) if "gauge" in store else gauge
         record_slices(data, store, ["gauge"], "node")
     return data
+
+
+def conjugate(left: Tensor, psi: Tensor, right: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """``left[u] @ psi @ right[v]`` for each edge (u, v), in ``psi``'s dtype."""
+    dtype = torch.promote_types(psi.dtype, torch.float32)
+    left, right = left.to(psi.device, dtype).contiguous(), right.to(psi.device, dtype).contiguous()
+    chunks = zip(source.split(CHUNK), psi.split(CHUNK), target.split(CHUNK), strict=True)
+    return torch.cat(
+        [(left.index_select(0, u) @ m.to(dtype) @ right.index_select(0, v)).to(m.dtype) for u, m, v in chunks]
+    )
 
 
 def _types(data: Graph, store: BaseStorage, given: dict[str, Rep]) -> dict[str, Rep]:

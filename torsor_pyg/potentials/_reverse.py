@@ -8,10 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..groups import Group
-from ._attributes import working_precision
-
-# Edges handled at once, so that temporaries stay in the cache.
-CHUNK = 65_536
+from ._tensors import CHUNK, working_precision
 
 
 class Pairing(NamedTuple):
@@ -19,10 +16,12 @@ class Pairing(NamedTuple):
 
     Attributes:
         partner: Its reverse, or -1. Partners are mutual, and a loop that is its own inverse is its own partner.
+        twin: Its partner; else an edge (v, u) that carries its inverse but is another's partner; else -1.
         error: 0 if some edge (v, u) carries its inverse or none exists; else the distance to the nearest of those.
     """
 
     partner: Tensor
+    twin: Tensor
     error: Tensor
 
 
@@ -32,7 +31,7 @@ def pair_edges(edge_index: Tensor, edge_psi: Tensor, group: Group) -> Pairing:
     tolerance = max(1e-3, 3 * torch.finfo(edge_psi.dtype).eps) * max(1, group.dim / 3)
     source, target = edge_index.cpu().numpy()
     psi = working_precision(edge_psi.detach().cpu())
-    partner, error = np.full(len(psi), -1), np.zeros(len(psi), np.float32)
+    partner, twin, error = np.full(len(psi), -1), np.full(len(psi), -1), np.zeros(len(psi), np.float32)
     if len(psi):
         # Number the node pairs, and list each one's edges: ascending ones and loops first, then descending ones.
         key = 2 * (np.minimum(source, target) * (max(source.max(), target.max()) + 1) + np.maximum(source, target))
@@ -53,8 +52,10 @@ def pair_edges(edge_index: Tensor, edge_psi: Tensor, group: Group) -> Pairing:
         unsettled = np.bincount(pair[partner[order] < 0], minlength=len(sizes)) > 0
         if (repeated := two_way & unsettled[pair]).any():
             side = np.where(loop, 0, 1 - 2 * (key & 1))[repeated]
-            _pair_repeated(psi, order[repeated], pair[repeated], side, group, tolerance, partner, error)
-    return Pairing(torch.from_numpy(partner).to(edge_index.device), torch.from_numpy(error).to(edge_index.device))
+            edges = order[repeated]
+            twin[edges], error[edges] = _pair_repeated(psi, edges, pair[repeated], side, group, tolerance, partner)
+    twin = np.where(partner >= 0, partner, np.where(error == 0, twin, -1))
+    return Pairing(*(torch.from_numpy(array).to(edge_index.device) for array in (partner, twin, error)))
 
 
 def _gap(psi: Tensor, first: np.ndarray, second: np.ndarray, group: Group, tolerance: float) -> np.ndarray:
@@ -78,17 +79,17 @@ def _pair_repeated(
     group: Group,
     tolerance: float,
     partner: np.ndarray,
-    error: np.ndarray,
-) -> None:
-    """Settle repeated measurements that are stored in no common order, updating ``partner`` and ``error``."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Complete ``partner`` for repeated measurements in no common order. Gives each nearest reverse, and its gap."""
     forward, inverse = (m.flatten(1).double().numpy() for m in (psi[edges], group.inverse(psi[edges])))
     # An extra coordinate keeps the directions of the node pairs far apart, so one tree serves them all.
     spacing = 4 * forward.shape[1] * (1 + abs(forward).max() + abs(inverse).max())
     tree = KDTree(np.column_stack([spacing * (3 * pair + side), forward]))
     wanted = np.column_stack([spacing * (3 * pair - side), inverse])
-    error[edges] = _gap(psi, edges, edges[tree.query(wanted)[1]], group, tolerance)
+    nearest = edges[tree.query(wanted)[1]]
+    error = _gap(psi, edges, nearest, group, tolerance)
 
-    free = np.flatnonzero((partner[edges] < 0) & (error[edges] == 0))
+    free = np.flatnonzero((partner[edges] < 0) & (error == 0))
     if len(free):
         near = tree.query_ball_point(wanted[free], tolerance + 0.06, return_sorted=True)
         first, second = np.repeat(edges[free], [len(row) for row in near]), edges[np.concatenate(near).astype(int)]
@@ -96,3 +97,4 @@ def _pair_repeated(
         for i, j in zip(first[fits].tolist(), second[fits].tolist(), strict=True):
             if partner[i] < 0 and partner[j] < 0:
                 partner[i], partner[j] = j, i
+    return nearest, error

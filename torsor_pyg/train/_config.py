@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..nn._checks import choose
+from ..potentials._check import choose
 from ..render._images import Mode, check_format
 
 ModelName = Literal["torsor", "mvcnn"]
@@ -42,7 +42,7 @@ class TrainConfig:
     mode: Mode = "depth"
     neighbors: int | None = None
     stored_views: int = 48
-    epochs: int = 60
+    epochs: int = 40
     batch_size: int = 32
     lr: float = 0.02
     validation: float = 0.1

@@ -123,7 +123,7 @@ def _quiet_lightning() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
-            warnings.filterwarnings("ignore", ".*(log directory .* is not empty|LeafSpec)")
+            warnings.filterwarnings("ignore", ".*(logs directory .* is not empty|LeafSpec)")
             yield
     finally:
         logger.setLevel(level)

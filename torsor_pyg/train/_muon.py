@@ -77,7 +77,8 @@ def _layouts(model: nn.Module) -> dict[Tensor, Layout]:
             layouts[module.weight] = _paths(module._maps)
         elif isinstance(module, TorsorConv):
             layouts |= {
-                lin.weight: _paths(maps) for lin, maps in zip((module.lin, module.lin_root), module._maps, strict=False)
+                lin.weight: _paths(maps)
+                for lin, maps in zip(filter(None, (module.lin, module.lin_root)), module._maps, strict=True)
             }
     return layouts
 

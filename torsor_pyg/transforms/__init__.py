@@ -1,5 +1,26 @@
-"""Transforms from `Data` to `Data` that keep ``edge_psi`` right. None changes its input."""
+"""Transforms that keep ``edge_psi`` right. They take `Data`, `Batch` and `HeteroData`, and never change their input."""
 
+from ._coalesce import Coalesce
+from ._drop_edges import DropEdges
+from ._perturb_potential import PerturbPotential
+from ._project_potential import ProjectPotential
+from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
+from ._self_loops import AddSelfLoops, RemoveSelfLoops
+from ._to_undirected import ToUndirected
+from ._views import DropViews, SampleViews
 
-__all__ = ["RandomGauge"]
+__all__ = [
+    "AddSelfLoops",
+    "Coalesce",
+    "DropEdges",
+    "DropViews",
+    "KNNGraph",
+    "PerturbPotential",
+    "ProjectPotential",
+    "RadiusGraph",
+    "RandomGauge",
+    "RemoveSelfLoops",
+    "SampleViews",
+    "ToUndirected",
+]

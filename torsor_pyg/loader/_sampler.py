@@ -1,0 +1,92 @@
+"""A neighbour sampler in plain torch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NodeSamplerInput, SamplerOutput
+from torch_geometric.utils import cumsum
+
+from ..potentials._attributes import Graph, count_nodes, endpoints
+from ..potentials._tensors import plain_index
+
+Fanouts = Sequence[int] | Mapping[tuple[str, str, str], Sequence[int]]
+
+
+class _Incoming:
+    """One edge type's edges, grouped by target."""
+
+    def __init__(self, data: Graph, store: Any, fanouts: Sequence[int] | None) -> None:
+        if not isinstance(fanouts, Sequence) or not all(isinstance(k, int) and k >= -1 for k in fanouts):
+            raise ValueError(
+                f"num_neighbors needs a count, or -1, for each hop and edge type, as in [10, 5]. Got {fanouts!r}."
+            )
+        sources, targets = endpoints(data, store)
+        self.source_type, self.target_type, self.fanouts = sources._key, targets._key, fanouts
+        self.source, target = plain_index(store.edge_index).cpu()
+        self.order = target.argsort(stable=True)
+        self.pointer = cumsum(target.bincount(minlength=count_nodes(data, targets)))
+
+    def draw(self, nodes: Tensor, hop: int) -> tuple[Tensor, Tensor]:
+        """Edges into ``nodes``, without replacement, and the position in ``nodes`` of each one's target."""
+        start, fanout = self.pointer[nodes], self.fanouts[hop]
+        owner = torch.repeat_interleave(self.pointer[nodes + 1] - start)
+        rank = torch.arange(len(owner)) - torch.searchsorted(owner, owner)
+        position = start[owner] + rank
+        if fanout >= 0:
+            shuffled = (owner + torch.rand(len(owner), dtype=torch.float64) / 2).argsort()
+            position, owner = position[shuffled][rank < fanout], owner[rank < fanout]
+        return self.order[position], owner
+
+
+class TorchSampler(BaseSampler):
+    """Samples as PyG's `NeighborSampler` does by default. A `Data` is treated as one node type and one edge type."""
+
+    def __init__(self, data: Graph, num_neighbors: Fanouts) -> None:
+        self.homogeneous = isinstance(data, Data)
+        self.node_types = [store._key for store in data.node_stores]
+        self.edges = {
+            store._key: _Incoming(
+                data, store, num_neighbors.get(store._key) if isinstance(num_neighbors, Mapping) else num_neighbors
+            )
+            for store in data.edge_stores
+        }
+        self.hops, *others = {len(edges.fanouts) for edges in self.edges.values()}
+        if others:
+            raise ValueError("num_neighbors must give every edge type the same number of hops.")
+
+    def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> SamplerOutput | HeteroSamplerOutput:
+        empty = torch.zeros(0, dtype=torch.long)
+        nodes = {key: index.node if key == index.input_type else empty for key in self.node_types}
+        new_counts = {key: [len(found)] for key, found in nodes.items()}
+        drawn: dict[Any, list[Tensor]] = {key: [] for key in self.edges}
+        for hop in range(self.hops):
+            known = {key: len(found) for key, found in nodes.items()}
+            for key, edges in self.edges.items():
+                first = known[edges.target_type] - new_counts[edges.target_type][hop]
+                edge, owner = edges.draw(nodes[edges.target_type][first : known[edges.target_type]], hop)
+                nodes[edges.source_type], row = _extend(nodes[edges.source_type], edges.source[edge])
+                drawn[key].append(torch.stack([row, first + owner, edge]))
+            for key, found in nodes.items():
+                new_counts[key].append(len(found) - known[key])
+
+        joined = {key: torch.cat([empty.view(3, 0), *hops], 1) for key, hops in drawn.items()}
+        fields: dict[str, dict[Any, Any]] = {
+            "node": nodes,
+            **{name: {key: rows[i] for key, rows in joined.items()} for i, name in enumerate(("row", "col", "edge"))},
+            "num_sampled_nodes": new_counts,
+            "num_sampled_edges": {key: [rows.size(1) for rows in hops] for key, hops in drawn.items()},
+        }
+        metadata = (index.input_id, index.time)
+        if self.homogeneous:
+            return SamplerOutput(**{name: values[None] for name, values in fields.items()}, metadata=metadata)
+        return HeteroSamplerOutput(**fields, metadata=metadata)
+
+
+def _extend(nodes: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """``nodes`` followed by the wanted ones that it lacks, and the position of each wanted one."""
+    nodes = torch.cat([nodes, wanted[~torch.isin(wanted, nodes)].unique()])
+    ordered, order = nodes.sort(stable=True)
+    return nodes, order[torch.searchsorted(ordered, wanted)]

@@ -1,0 +1,167 @@
+"""Potentials from the forms in which poses usually come."""
+
+from typing import Literal
+
+import roma
+import torch
+from torch import Tensor
+
+from ..groups import Group, get_group
+from ..ops import can_read, check_indices
+from ._check import check_edge_index, choose, describe, diagnose, furthest
+from ._tensors import plain_index, working_precision
+
+Absolute = Literal["world_to_node", "node_to_world"]
+Relative = Literal["target_to_source", "source_to_target"]
+Order = Literal["xyzw", "wxyz"]
+
+
+def from_poses(edge_index: Tensor, poses: Tensor, *, maps: Absolute, group: str | Group | None = None) -> Tensor:
+    """The flat potential of absolute poses.
+
+    Args:
+        edge_index: Edges ``(u, v)``, shape ``[2, E]``.
+        poses: One group element per node, shape ``[N, d, d]``.
+        maps: ``"world_to_node"``, as camera extrinsics do, which gives R_u R_v⁻¹; or ``"node_to_world"``, as robot
+            poses do, which gives R_u⁻¹ R_v.
+        group: Where the poses lie. The default is SO(d).
+    """
+    choose("maps", maps, Absolute)
+    found = _checked(poses, group, "poses")
+    source, target = _ends(edge_index, len(poses))
+    to_node, to_world = (poses, found.inverse(poses)) if maps == "world_to_node" else (found.inverse(poses), poses)
+    return to_node[source] @ to_world[target]
+
+
+def from_basis(edge_index: Tensor, basis: Tensor, *, group: str | Group | None = None) -> Tensor:
+    """The potential of an orthonormal basis at each node: B_uᵀ B_v, or the group element nearest to it.
+
+    For tangent planes in 3D, that is the transport by the least rotation that takes one normal to the other.
+
+    Args:
+        edge_index: Edges ``(u, v)``, shape ``[2, E]``.
+        basis: Each node's axes as columns, in world coordinates, shape ``[N, D, d]``.
+        group: The default is SO(d), for which the bases need a consistent orientation.
+    """
+    check_basis(basis)
+    edge_index = _ends(edge_index, len(basis))
+    found = get_group(group or f"SO{basis.size(2)}")
+    if found.dim != basis.size(2):
+        raise ValueError(f"basis has {basis.size(2)} axes per node, but {found} needs {found.dim}.")
+    precise = working_precision(basis)
+    overlap = precise[edge_index[0]].mT @ precise[edge_index[1]]
+    if not len(overlap):
+        return overlap.to(basis.dtype)
+    if basis.size(1) == basis.size(2):
+        worst, distance = furthest(overlap, found)
+        if distance is not None:
+            raise ValueError(
+                f"The potential of {describe(edge_index, worst)} {diagnose(overlap[worst], found, distance)}"
+            )
+        return overlap.to(basis.dtype)
+
+    psi = found.project(overlap)
+    # The nearest element is unique where a small push, in any direction, hardly moves it.
+    push = 1e-4 * torch.arange(found.dim**2).to(overlap).exp2().sin().view(found.dim, -1)
+    moves = torch.linalg.matrix_norm(found.project(overlap.detach() + push) - found.project(overlap.detach() - push))
+    if moves.max() > 0.5:
+        raise ValueError(
+            f"The bases of {describe(edge_index, int(moves.argmax()))} are opposite or perpendicular, so no element of "
+            f"{found} is nearest. Orient the normals consistently, use the group 'O{found.dim}' if they cannot be, or "
+            "drop the edge."
+        )
+    return psi.to(basis.dtype)
+
+
+def from_rotations(matrices: Tensor, *, maps: Relative, group: str | Group | None = None) -> Tensor:
+    """The potential of one measured matrix per edge, checked and put in our convention.
+
+    Args:
+        matrices: Shape ``[E, d, d]``.
+        maps: ``"target_to_source"`` if the matrix of the edge (u, v) takes v's coordinates to u's, as ψ_uv and a g2o
+            edge do; ``"source_to_target"`` if it takes u's to v's, as an essential matrix's rotation does.
+        group: Where the matrices lie. The default is SO(d).
+    """
+    choose("maps", maps, Relative)
+    found = _checked(matrices, group, "matrices")
+    return (matrices if maps == "target_to_source" else found.inverse(matrices)).clone(
+        memory_format=torch.contiguous_format
+    )
+
+
+def from_quaternions(quaternions: Tensor, *, order: Order) -> Tensor:
+    """Rotation matrices ``[..., 3, 3]`` from Hamilton quaternions ``[..., 4]`` of any length but zero.
+
+    Args:
+        quaternions: For ``edge_psi`` itself, or for `from_poses` or `from_rotations`.
+        order: ``"xyzw"``, as in g2o, ROS and SciPy, or ``"wxyz"``, as in COLMAP.
+    """
+    choose("order", order, Order)
+    values = _numbers(quaternions, "quaternions", 4)
+    length = values.norm(dim=-1, keepdim=True)
+    if (length == 0).any():
+        raise ValueError(f"Quaternion {int((length.flatten() == 0).nonzero()[0])} is zero, which is no rotation.")
+    return roma.unitquat_to_rotmat((values / length).roll(-1 if order == "wxyz" else 0, -1))
+
+
+def from_axis_angle(vectors: Tensor) -> Tensor:
+    """Rotation matrices ``[..., 3, 3]`` from vectors ``[..., 3]`` along the axis, whose length is the angle in radians."""
+    return roma.unitquat_to_rotmat(roma.rotvec_to_unitquat(_numbers(vectors, "vectors", 3)))
+
+
+def from_angles(angles: Tensor) -> Tensor:
+    """Rotation matrices ``[..., 2, 2]`` from anticlockwise angles ``[...]``, in radians."""
+    angles = _numbers(angles, "angles")
+    cos, sin = angles.cos(), angles.sin()
+    return torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
+
+
+def check_basis(basis: Tensor) -> None:
+    if (
+        not isinstance(basis, Tensor)
+        or basis.dim() != 3
+        or basis.size(1) < basis.size(2)
+        or not basis.is_floating_point()
+    ):
+        got = f"{basis.dtype} {list(basis.shape)}" if isinstance(basis, Tensor) else basis
+        raise ValueError(f"basis must hold each node's d axes as floating-point columns, [N, D, d], got {got}.")
+    if can_read(basis) and len(basis):
+        axes = working_precision(basis.detach())
+        error = torch.linalg.matrix_norm(axes.mT @ axes - torch.eye(basis.size(2)).to(axes)).nan_to_num(torch.inf)
+        if error.max() > 0.02:
+            raise ValueError(
+                f"The axes of basis[{int(error.argmax())}] are not orthonormal. Apply torch.linalg.qr to them."
+            )
+
+
+def _ends(edge_index: Tensor, num_nodes: int) -> Tensor:
+    check_edge_index(edge_index)
+    check_indices(plain_index(edge_index), num_nodes)
+    return plain_index(edge_index)
+
+
+def _checked(matrices: Tensor, group: str | Group | None, name: str) -> Group:
+    matrices = _numbers(matrices, name)
+    found = get_group(group or f"SO{matrices.size(-1) if matrices.dim() else 3}")
+    rigid = f"For rigid poses, pass their rotations, {name}[:, :3, :3]."
+    if matrices.shape[1:] != (found.dim, found.dim):
+        raise ValueError(
+            f"{name} must be square matrices, [N, {found.dim}, {found.dim}], got {list(matrices.shape)}. {rigid}"
+        )
+    worst, distance = furthest(matrices, found)
+    if distance is not None:
+        raise ValueError(
+            f"{name}[{worst}] is not in {found}: it is {distance:.2g} away. {rigid} For reflections, pass "
+            f"group='O{found.dim}'."
+        )
+    return found
+
+
+def _numbers(values: Tensor, name: str, width: int | None = None) -> Tensor:
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        raise ValueError(f"{name} must be a floating-point tensor. Use torch.as_tensor({name}, dtype=torch.float).")
+    if width is not None and values.shape[-1:] != (width,):
+        raise ValueError(f"{name} must have shape [..., {width}], got {list(values.shape)}.")
+    if can_read(values) and not values.isfinite().all():
+        raise ValueError(f"{name}{(~values.isfinite()).nonzero()[0].tolist()} is not finite. Drop or repair that row.")
+    return values

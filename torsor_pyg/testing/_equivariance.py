@@ -1,0 +1,118 @@
+"""The test of gauge equivariance."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+from ..potentials._check import choose
+from ..potentials._gauge import Types
+from ..potentials._view import Potential
+from ..reps import Rep, RepLike
+from ..transforms import RandomGauge
+
+Level = Literal["node", "edge", "graph"]
+
+
+def assert_gauge_equivariant(
+    function: Callable[..., Any],
+    data: Data,
+    irreps_out: RepLike | Sequence[RepLike | None] | None = None,
+    *,
+    per: Level = "node",
+    irreps: Types = None,
+    trials: int = 3,
+    rtol: float | None = None,
+) -> None:
+    """Assert that a change of every node's frame turns the output as its type says, and changes nothing else.
+
+    A module is tested as a float64 copy, in the mode it is in, and any other function in the data's dtype. Every call
+    sees the same random numbers, so dropout may stay on. Neither the arguments nor torch's seed are changed.
+
+    Args:
+        function: If its first parameter is named after an attribute of the data, as in ``(x, edge_index, edge_psi)``,
+            it gets each attribute that it names. Otherwise it gets the data.
+        data: A graph or a batch, with its features' types declared. A potential that is not flat tests more.
+        irreps_out: The type of the output, or None if that is invariant. For a tuple of outputs, a list of those.
+        per: Whether a typed output has a row per ``"node"``, per ``"edge"`` (in its target's frame), or per
+            ``"graph"`` (in its first node's frame).
+        irreps: As for `RandomGauge`.
+        trials: How many gauges are drawn.
+        rtol: The relative error accepted in each term of the type. The default is 1e-9 in float64, and 1e-4 in float32.
+
+    Raises:
+        AssertionError: An output is not equivariant, is not finite, or is zero, which would prove nothing.
+    """
+    choose("per", per, Level)
+    if trials < 1:
+        raise ValueError(f"trials must be 1 or more, got {trials}.")
+    potential, data = Potential.of(data), copy.copy(data)
+    data.pop("gauge", None)
+    if isinstance(function, torch.nn.Module):
+        function = copy.deepcopy(function).double()
+        data.apply(lambda value: value.double() if value.is_floating_point() else value)
+    # Rounding in the data is not the function's fault.
+    data.edge_psi = potential.group._refine(data.edge_psi.detach().double()).to(data.edge_psi.dtype)
+
+    with torch.random.fork_rng(), torch.no_grad():
+        gauged = [RandomGauge(irreps)(data) for _ in range(trials)]
+        outputs = _call(function, data)
+        types = irreps_out if type(irreps_out) in (list, tuple) else [irreps_out] * len(outputs)
+        if len(types) != len(outputs):  # type: ignore[arg-type]
+            raise ValueError(f"The function has {len(outputs)} outputs, so irreps_out needs as many entries.")
+        for other in gauged:
+            inverse = potential.group.inverse(other.gauge)[_owners(data, per, potential.num_nodes)]
+            for index, (before, after, kind) in enumerate(zip(outputs, _call(function, other), types, strict=True)):  # type: ignore[arg-type]
+                name = "The output" if len(outputs) == 1 else f"Output {index}"
+                _compare(name, before, after, None if kind is None else Rep(kind), inverse, rtol)
+
+
+def _call(function: Callable[..., Any], data: Data) -> list[Tensor]:
+    data = data.clone()
+    names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+    with torch.random.fork_rng():
+        out = function(**{name: data[name] for name in names if name in data}) if names[0] in data else function(data)
+    return list(out) if isinstance(out, tuple | list) else [out]
+
+
+def _owners(data: Data, per: Level, count: int) -> Tensor:
+    """The node whose frame each row of the output lives in."""
+    nodes = torch.arange(count, device=data.edge_index.device)
+    if per == "graph":
+        return nodes[:1] if data.batch is None else scatter(nodes, data.batch, reduce="min")
+    return nodes if per == "node" else data.edge_index[1]
+
+
+def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse: Tensor, rtol: float | None) -> None:
+    if not (before.isfinite().all() and after.isfinite().all()):
+        raise AssertionError(f"{name} is not finite.")
+    if not before.any() and not after.any():
+        raise AssertionError(
+            f"{name} is zero, which is equivariant under anything. Use features and weights that are not."
+        )
+    if rtol is None:
+        rtol = 1e-9 if before.dtype == inverse.dtype == torch.float64 else 1e-4
+    before, after = before.double(), after.double()
+    if rep is None:
+        terms = [("as an invariant", before, after)]
+    else:
+        if len(before) != len(inverse):
+            raise ValueError(
+                f"{name} has {len(before)} rows where {len(inverse)} were expected. Set per to what a row is."
+            )
+        labels = [f"in its term {channels}x{block.name}" for channels, block in rep._terms]
+        terms = list(zip(labels, rep._split(rep.act(inverse, before)), rep._split(after), strict=True))
+    for label, expected, got in terms:
+        # Each term has its own scale, so that large scalars cannot hide small vectors that are wrong.
+        error = float((got - expected).norm() / torch.maximum(expected.norm(), 1e-3 * before.norm()))
+        if not error <= rtol:
+            raise AssertionError(
+                f"{name} is not gauge equivariant {label}: the relative error is {error:.1e}, above {rtol:.0e}. The "
+                "usual causes are ψ in place of its inverse, and an elementwise function, a bias or a dense layer on "
+                "components."
+            )

@@ -1,0 +1,81 @@
+"""Merging repeated edges."""
+
+import warnings
+
+import torch
+from torch import Tensor
+from torch_geometric.transforms import BaseTransform
+from torch_geometric.utils import scatter
+
+from ..potentials._attributes import Graph
+from ..potentials._check import check_membership, check_weights, describe
+from ..potentials._reverse import pair_edges
+from ._edges import EdgeSet, edge_sets, gather, put
+
+
+class Coalesce(BaseTransform):
+    """Sorts the edges by source and then target, and merges repeated ones.
+
+    All the measurements between two nodes, in either direction, become their chordal mean on the group, weighted by
+    ``edge_weight``. Where no single element is nearest, the first measurement breaks the tie. ``edge_weight`` is summed,
+    other floating-point attributes are averaged, and the rest keep their first value.
+    """
+
+    def forward(self, data: Graph) -> Graph:
+        for edges in edge_sets(data):
+            check_membership(edges.edge_index, edges.psi, edges.group)
+            first, merged = _classes(*edges.edge_index)
+            values = gather(data, edges.store, first)
+            for key, value in values.items():
+                if key == "edge_psi":
+                    values[key] = _means(edges, first, merged)
+                elif isinstance(value, Tensor) and (key == "edge_weight" or value.is_floating_point()):
+                    axis, reduce = data.__cat_dim__(key, value, edges.store), "sum" if key == "edge_weight" else "mean"
+                    values[key] = scatter(edges.store[key], merged, axis, len(first), reduce)
+            put(data, edges.store, edges.edge_index[:, first], values)
+        return data
+
+
+def _classes(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The first edge of each distinct pair, in sorted order, and each edge's place among those."""
+    keys, place = (source * (target.max() + 1 if len(target) else 1) + target).unique(return_inverse=True)
+    return scatter(torch.arange(len(place), device=place.device), place, 0, len(keys), "min"), place
+
+
+def _means(edges: EdgeSet, first: Tensor, merged: Tensor) -> Tensor:
+    _, edge_index, psi, group, bipartite = edges
+    source, target = edge_index
+    repeated = (merged.bincount() > 1)[merged]
+    if bipartite:
+        flipped = loop = torch.zeros_like(repeated)
+    else:
+        flipped, loop, error = source > target, source == target, pair_edges(edge_index, psi, group).error
+        repeated |= error > 0
+        if error.any():
+            warnings.warn(
+                f"{int((error > 0).sum())} edges disagree with their reverses, and "
+                f"{describe(edge_index, int(error.argmax()))} most. They are averaged. If PyG's ToUndirected or "
+                "coalesce made them, they are wrong: start again from the original edges.",
+                stacklevel=2,
+            )
+    earliest, pair = _classes(torch.where(flipped, target, source), torch.where(flipped, source, target))
+    changing = pair[repeated].unique()
+    if not len(changing):
+        return psi[first]
+
+    def turn(matrices: Tensor, mask: Tensor) -> Tensor:
+        return torch.where(mask[:, None, None], group.inverse(matrices), matrices)
+
+    check_weights(edges.store.get("edge_weight"), signed=False)
+    weight = edges.store.get("edge_weight", torch.ones_like(source)).double()
+    weight = weight + (scatter(weight, pair)[pair] == 0)  # Measurements that all weigh nothing count alike.
+    ascending = turn(psi.double(), flipped)
+    both_ways = (ascending + turn(ascending, loop)) / 2  # A merged loop has to be its own inverse.
+    mean = scatter(both_ways * (weight / scatter(weight, pair)[pair])[:, None, None], pair)[changing]
+
+    favoured = torch.where(loop[:, None, None], torch.eye(group.dim).to(mean), ascending)[earliest[changing]]
+    nearest, nudged = group.project(mean), group.project(mean + 1e-5 * favoured)
+    tied = torch.linalg.matrix_norm(nearest - nudged, keepdim=True) > 1e-2
+    means = ascending[earliest].index_copy(0, changing, torch.where(tied, nudged, nearest))
+    changed = torch.isin(pair[first], changing)[:, None, None]
+    return torch.where(changed, turn(means[pair[first]], flipped[first]).to(psi.dtype), psi[first])

@@ -1,0 +1,49 @@
+"""Edge dropout."""
+
+import numpy as np
+import torch
+from scipy.sparse import csgraph, csr_array
+from torch import Tensor
+from torch_geometric.transforms import BaseTransform
+
+from ..potentials._attributes import Graph
+from ._edges import check_probability, edge_sets, joint_index, keep, node_offsets
+from ._measurements import measurements
+
+
+class DropEdges(BaseTransform):
+    """Drops each edge, together with its reverse, with probability ``p``.
+
+    Args:
+        p: The probability.
+        keep_connected: Spare the few edges without which a component would fall apart, as `AlignedPool` needs.
+    """
+
+    def __init__(self, p: float = 0.5, *, keep_connected: bool = False) -> None:
+        self.p, self.keep_connected = check_probability("p", p), keep_connected
+
+    def forward(self, data: Graph) -> Graph:
+        if not (sets := edge_sets(data)):
+            return data
+        leader = measurements(data, sets)[0].cpu()
+        luck = torch.rand(len(leader))
+        kept = luck >= self.p
+        if self.keep_connected:
+            edge_index = torch.cat([joint_index(data, edges) for edges in sets], 1).cpu()
+            kept[leader[_luckiest_forest(edge_index, luck[leader], node_offsets(data)[1])]] = True
+        for edges, mask in zip(sets, kept[leader].split([len(edges.psi) for edges in sets]), strict=True):
+            keep(data, edges, mask.to(edges.edge_index.device))
+        return data
+
+    def __repr__(self) -> str:
+        return f"DropEdges(p={self.p}, keep_connected={self.keep_connected})"
+
+
+def _luckiest_forest(edge_index: Tensor, luck: Tensor, num_nodes: int) -> Tensor:
+    """The edges of a spanning forest that uses as many of the surviving edges as it can."""
+    order = luck.argsort(descending=True, stable=True)
+    source, target = edge_index[:, order].numpy()
+    rank = np.unique(source * num_nodes + target, return_index=True)[1]  # A matrix would add up repeated edges.
+    ends = source[rank].astype(np.int32), target[rank].astype(np.int32)
+    forest = csgraph.minimum_spanning_tree(csr_array((rank + 1.0, ends), shape=(num_nodes, num_nodes)))
+    return order[torch.from_numpy(forest.data).long() - 1]

@@ -1,0 +1,101 @@
+"""Editing a store's edges together with everything that is stored per edge."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data.storage import BaseStorage
+
+from ..groups import Group, get_group
+from ..potentials._attributes import Graph, count_nodes, edge_keys, endpoints, potential_of
+from ..potentials._batch import is_batch, record_slices
+from ..potentials._check import check_edge_index
+from ..potentials._tensors import plain_index
+
+
+class EdgeSet(NamedTuple):
+    """One store's edges. Those without a potential get that of the trivial group, so they need no code of their own."""
+
+    store: BaseStorage
+    edge_index: Tensor
+    psi: Tensor
+    group: Group
+    bipartite: bool
+
+
+def edge_sets(data: Graph) -> list[EdgeSet]:
+    sets = []
+    for store in data.edge_stores:
+        if "edge_index" not in store:
+            raise ValueError("The graph has no edge_index. Keep edge_index: sparse adjacency is not supported.")
+        if "edge_psi" in store:
+            edge_index, psi, group = potential_of(data, store)
+        else:
+            check_edge_index(store.edge_index)
+            edge_index, group = plain_index(store.edge_index), get_group("SO1")
+            psi = group.identity(edge_index.size(1), device=edge_index.device)
+        sources, targets = endpoints(data, store)
+        sets.append(EdgeSet(store, edge_index, psi, group, sources is not targets))
+    return sets
+
+
+def node_offsets(data: Graph) -> tuple[dict[str | None, int], int]:
+    """Where each node type starts in one numbering of all nodes, and how many there are."""
+    starts = np.cumsum([0, *(count_nodes(data, store) for store in data.node_stores)]).tolist()
+    return dict(zip((store._key for store in data.node_stores), starts, strict=False)), starts[-1]
+
+
+def joint_index(data: Graph, edges: EdgeSet) -> Tensor:
+    """The edges in the numbering of `node_offsets`."""
+    offsets = node_offsets(data)[0]
+    return edges.edge_index + edges.edge_index.new_tensor(
+        [[offsets[nodes._key]] for nodes in endpoints(data, edges.store)]
+    )
+
+
+def take(data: Graph, store: BaseStorage, key: str, index: Tensor) -> Any:
+    """Those entries of an attribute."""
+    value = store[key]
+    if isinstance(value, list):
+        return [value[i] for i in index.tolist()]
+    axis = data.__cat_dim__(key, value, store)
+    if isinstance(value, np.ndarray):
+        return value.take(index.cpu().numpy(), axis)
+    return value.index_select(axis, index.to(value.device))
+
+
+def gather(data: Graph, store: BaseStorage, index: Tensor) -> dict[str, Any]:
+    """Those entries of every edge attribute but ``edge_index``."""
+    return {key: take(data, store, key, index) for key in edge_keys(data, store)}
+
+
+def put(data: Graph, store: BaseStorage, edge_index: Tensor, values: Mapping[str, Any]) -> None:
+    """Replace a store's edges. In a batch, each graph's edges are brought together again."""
+    store.update({"edge_index": edge_index, **values})
+    store.__dict__.pop("_cached_attr", None)  # PyG remembers which attributes it took for those of edges.
+    if is_batch(data):
+        graph = endpoints(data, store)[0].batch[edge_index[0]]
+        if (graph.diff() < 0).any():
+            order = graph.argsort(stable=True)
+            store.update({"edge_index": edge_index[:, order], **{key: take(data, store, key, order) for key in values}})
+        record_slices(data, store, ["edge_index", *values], "edge")
+
+
+def keep(data: Graph, edges: EdgeSet, mask: Tensor) -> None:
+    index = mask.nonzero()[:, 0]
+    put(data, edges.store, edges.edge_index[:, index], gather(data, edges.store, index))
+
+
+def join(data: Graph, store: BaseStorage, key: str, first: Any, second: Any) -> Any:
+    if isinstance(first, list):
+        return first + second
+    concatenate = np.concatenate if isinstance(first, np.ndarray) else torch.cat
+    return concatenate([first, second], data.__cat_dim__(key, first, store))
+
+
+def check_probability(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} is a probability, from 0 to 1, got {value}.")
+    return value

@@ -1,0 +1,44 @@
+"""Noise and outliers on a potential."""
+
+import math
+
+import torch
+from torch_geometric.transforms import BaseTransform
+
+from ..potentials._attributes import Graph, potential_stores
+from ._edges import check_probability, edge_sets
+from ._measurements import measurements
+
+
+class PerturbPotential(BaseTransform):
+    """Adds measurement noise and outliers to ``edge_psi``. An edge and its reverse stay each other's inverses.
+
+    Loops that are their own inverse, such as `AddSelfLoops` makes, are left alone.
+
+    Args:
+        noise: Multiply each potential by a random rotation of this RMS angle, in radians.
+        outliers: The probability that a potential is replaced by a uniformly random one.
+    """
+
+    def __init__(self, noise: float = 0.0, outliers: float = 0.0) -> None:
+        if not 0 <= noise <= math.pi:
+            raise ValueError(f"noise is an angle in radians, from 0 to π, got {noise}. For degrees, use math.radians.")
+        self.noise, self.outliers = noise, check_probability("outliers", outliers)
+
+    def forward(self, data: Graph) -> Graph:
+        potential_stores(data)
+        carrying = [edges for edges in edge_sets(data) if "edge_psi" in edges.store]
+        for group in dict.fromkeys(edges.group for edges in carrying):
+            sets = [edges for edges in carrying if edges.group == group]
+            (leader, sense), psi = measurements(data, sets), torch.cat([edges.psi for edges in sets]).double()
+            wild = (torch.rand(len(psi), 1, 1) < self.outliers).to(psi.device)
+            noisy = psi @ group._jitter(len(psi), self.noise).to(psi)
+            drawn = torch.where(wild, group.sample(len(psi), dtype=psi.dtype, device=psi.device), noisy)[leader]
+            sense = sense[:, None, None]
+            psi = torch.where(sense == 0, psi, torch.where(sense > 0, drawn, group.inverse(drawn)))
+            for edges, values in zip(sets, psi.split([len(edges.psi) for edges in sets]), strict=True):
+                edges.store.edge_psi = values.to(edges.psi.dtype).contiguous()
+        return data
+
+    def __repr__(self) -> str:
+        return f"PerturbPotential(noise={self.noise}, outliers={self.outliers})"

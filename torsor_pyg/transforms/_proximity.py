@@ -1,0 +1,92 @@
+"""Graphs of nearby points, with the potential of the points' bases."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from ..potentials import from_basis
+from ..potentials._attributes import edge_keys, named_group
+from ..potentials._batch import forget
+from ._edges import put
+
+
+class KNNGraph(BaseTransform):
+    """Replaces the edges by those from each point's ``k`` nearest, and sets ``edge_psi`` by `from_basis`.
+
+    It reads ``pos`` and ``basis`` of a `Data` or a `Batch`. The old edges' attributes are dropped.
+
+    Args:
+        k: The number of neighbours. A smaller graph becomes complete.
+        loop: Count each point as its own nearest neighbour.
+        force_undirected: Also add the reverse of every edge.
+    """
+
+    def __init__(self, k: int = 6, loop: bool = False, force_undirected: bool = False) -> None:
+        if not isinstance(k, int) or k < 1:
+            raise ValueError(f"k must be a whole number of 1 or more, got {k!r}.")
+        self.k, self.loop, self.force_undirected = k, loop, force_undirected
+
+    def forward(self, data: Data) -> Data:
+        return _connect(data, self._search)
+
+    def _search(self, points: np.ndarray) -> np.ndarray:
+        own = np.arange(len(points))[:, None]
+        near = KDTree(points).query(points, range(1, min(self.k + (not self.loop), len(points)) + 1))[1]
+        # Among points that coincide, a point need not come first in its own list, or be in it at all.
+        others = np.take_along_axis(near, (near == own).argsort(1, stable=True), 1)[:, :-1]
+        near = np.hstack([own, others]) if self.loop else others
+        edges = np.stack([near.ravel(), own.repeat(near.shape[1])])
+        return np.unique(np.hstack([edges, edges[::-1]]), axis=1) if self.force_undirected else edges
+
+    def __repr__(self) -> str:
+        return f"KNNGraph(k={self.k})"
+
+
+class RadiusGraph(BaseTransform):
+    """Replaces the edges by all those of length ``r`` at most, both ways, and sets ``edge_psi`` as `KNNGraph` does.
+
+    Args:
+        r: The radius. The number of neighbours is not capped.
+        loop: Add self-loops.
+    """
+
+    def __init__(self, r: float, loop: bool = False) -> None:
+        if not r >= 0:
+            raise ValueError(f"r must be 0 or more, got {r!r}.")
+        self.r, self.loop = r, loop
+
+    def forward(self, data: Data) -> Data:
+        return _connect(data, self._search)
+
+    def _search(self, points: np.ndarray) -> np.ndarray:
+        pairs = KDTree(points).query_pairs(self.r, output_type="ndarray").T
+        edges = np.hstack([pairs, pairs[::-1], np.tile(np.arange(len(points) * self.loop), (2, 1))])
+        return edges[:, np.lexsort(edges)]
+
+    def __repr__(self) -> str:
+        return f"RadiusGraph(r={self.r})"
+
+
+def _connect(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> Data:
+    if not isinstance(data, Data) or "pos" not in data or "basis" not in data:
+        raise ValueError(
+            "A graph of nearby points is built from a Data or Batch with pos, [N, D], and basis, [N, D, d]."
+        )
+    if data.pos.dim() != 2 or len(data.pos) != len(data.basis) or not data.pos.isfinite().all():
+        raise ValueError(
+            f"pos must hold one finite point for each of the {len(data.basis)} bases, got {list(data.pos.shape)}."
+        )
+    points, store = data.pos.detach().double().cpu().numpy(), data.stores[0]
+    graph = np.zeros(len(points), int) if data.batch is None else data.batch.cpu().numpy()
+    members = np.split(graph.argsort(stable=True), np.bincount(graph).cumsum())
+    found = [nodes[search(points[nodes])] for nodes in members if len(nodes)]
+    edge_index = torch.from_numpy(np.hstack([np.zeros((2, 0), np.int64), *found])).to(data.pos.device)
+
+    stale = edge_keys(data, store) if "edge_index" in store else []
+    forget(data, store, [name for key in stale for name in (key, f"{key}_irreps") if name in store])
+    put(data, store, edge_index, {"edge_psi": from_basis(edge_index, data.basis, group=named_group(data, store))})
+    return data
