@@ -1,0 +1,67 @@
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+from torsor_pyg.datasets import MeshMultiView
+from torsor_pyg.inference import Checkpoint, evaluate, mean_average_precision
+from torsor_pyg.models import MVCNN, TorsorCNN
+
+
+def test_map_is_the_mean_precision_at_each_hit_with_the_query_left_out():
+    descriptors, labels = torch.randn(600, 4), torch.randint(5, (600,))
+    labels[17] = 9
+    unit, precisions = torch.nn.functional.normalize(descriptors.double()), []
+    for query in set(range(600)) - {17}:
+        hits = [int(labels[i] == labels[query]) for i in (unit @ unit[query]).argsort(descending=True)[1:].tolist()]
+        ranks = [rank for rank, hit in enumerate(hits, 1) if hit]
+        precisions.append(sum(found / rank for found, rank in enumerate(ranks, 1)) / len(ranks))
+    assert mean_average_precision(descriptors, labels) == pytest.approx(100 * sum(precisions) / 599)
+
+
+def test_ties_score_chance_whatever_the_order():
+    labels = torch.arange(4).repeat_interleave(5)
+    assert mean_average_precision(torch.ones(20, 3), labels) == pytest.approx(100 * 4 / 19)
+    assert mean_average_precision(torch.eye(4)[labels], labels) == 100
+    assert math.isnan(mean_average_precision(torch.eye(3), torch.arange(3)))
+    with pytest.raises(ValueError, match="not finite"):
+        mean_average_precision(torch.full((20, 3), torch.nan), labels)
+
+
+@pytest.mark.parametrize("build", [lambda: TorsorCNN(8, num_layers=1, use_poses=False), lambda: MVCNN(8, aggr="max")])
+def test_a_checkpoint_round_trips_with_weights_only(build, shapes, tmp_path):
+    model, dataset = build(), MeshMultiView(shapes, False, 3)
+    Checkpoint(model, dataset.classes, {"num_views": 3}).save(tmp_path / "model.pt")
+    assert torch.load(tmp_path / "model.pt", weights_only=True)["version"] == 1
+    loaded = Checkpoint.load(tmp_path)
+    assert evaluate(loaded.model, loaded.test_split(shapes)) == evaluate(model, dataset)
+    assert model.training and torch.equal(loaded.model(dataset[0]).logits, model.eval()(dataset[0]).logits)
+    loaded.classes.reverse()
+    with pytest.raises(ValueError, match="same class folders"):
+        loaded.test_split(shapes)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_other_files_are_refused_and_run_no_code(tmp_path):
+    path = tmp_path / "model.pt"
+    Checkpoint(MVCNN(2), ["a", "b"], {}).save(path)
+    content, whole = torch.load(path), path.read_bytes()
+    for write, message in (
+        (lambda: torch.save({**content, "version": 2}, path), "Upgrade"),
+        (lambda: torch.save({**content, "views": Trap(tmp_path / "ran")}, path), "not a torsor_pyg checkpoint"),
+        (lambda: torch.save(content["state_dict"], path), "not a torsor_pyg checkpoint"),
+        (lambda: path.write_bytes(whole[:5000]), "damaged"),
+        (path.unlink, "no checkpoint"),
+    ):
+        write()
+        with pytest.raises(ValueError, match=message):
+            Checkpoint.load(tmp_path)
+    assert not (tmp_path / "ran").exists()
