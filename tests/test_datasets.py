@@ -35,7 +35,14 @@ def test_items_are_plain_view_graphs_in_sorted_order(root):
         (root / stray).write_text("junk")
     dataset = ModelNetMultiView(root.parent, num_views=5)
     data = dataset[7]
-    assert type(data) is Data and set(data.keys()) == {"image", "sensor_frame", "edge_index", "edge_psi", "y", "num_nodes"}
+    assert type(data) is Data and set(data.keys()) == {
+        "image",
+        "sensor_frame",
+        "edge_index",
+        "edge_psi",
+        "y",
+        "num_nodes",
+    }
     assert data.image.shape == (5, 1, 32, 32) and data.image.dtype == torch.float32 and not data.image[:, :, 0, 0].any()
     assert dataset.classes == ["chair", "mug", "table"] and dataset.paths == sorted(dataset.paths)
     assert [int(item.y) for item in dataset] == dataset.labels.tolist() == [0] * 6 + [1] * 6 + [2] * 6

@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL) for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path.name: re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
 
 
 @pytest.mark.parametrize("page", sorted(name for name, blocks in PAGES.items() if blocks))

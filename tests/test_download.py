@@ -14,7 +14,9 @@ MESH = "OFF\n4 2 0\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n3 0 1 2\n3 0 1 3\n"
 def archive(classes=CLASSES["10"], extra=()):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as zipped:
-        for name in [f"ModelNet10/{c}/{split}/{c}.off" for c in sorted(classes) for split in ("train", "test")] + list(extra):
+        for name in [f"ModelNet10/{c}/{split}/{c}.off" for c in sorted(classes) for split in ("train", "test")] + list(
+            extra
+        ):
             zipped.writestr(name, MESH)
     return content.getvalue()
 
@@ -36,7 +38,9 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         http.requests, http.body = 0, b""
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(ModelNetMultiView, "urls", dict.fromkeys(CLASSES, f"http://127.0.0.1:{http.server_port}/a.zip"))
+        monkeypatch.setattr(
+            ModelNetMultiView, "urls", dict.fromkeys(CLASSES, f"http://127.0.0.1:{http.server_port}/a.zip")
+        )
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
         http.shutdown()

@@ -12,7 +12,9 @@ POS = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0.5, 2, 0], [0, 1, 0], [0, 0, 1]]
 FACE = [[0, 1, 5], [0, 1, 2], [0, 2, 3], [0, 3, 4]]
 ROWS = "".join(f"{x} {y} {z}\n" for x, y, z in POS)
 OFF = f"OFF\n6 2 0\n{ROWS}3 0 1 5\n5 0 1 2 3 4\n"
-OBJ = "".join(f"v {row}\n" for row in ROWS.splitlines()) + "vt 0 0\nvt 1 1\nf 1/1 2/2 6/1\nusemtl b\nf 1/2 2//1 3 -3 -2\n"
+OBJ = (
+    "".join(f"v {row}\n" for row in ROWS.splitlines()) + "vt 0 0\nvt 1 1\nf 1/1 2/2 6/1\nusemtl b\nf 1/2 2//1 3 -3 -2\n"
+)
 HEADER = (
     "ply\nformat {} 1.0\ncomment a pentagon\nelement vertex 6\nproperty float x\nproperty float y\nproperty float z\n"
     "element face 2\nproperty list uchar int vertex_indices\nend_header\n"
@@ -116,7 +118,12 @@ def test_a_bad_file_is_named_with_its_cause(suffix, content, cause, tmp_path):
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.sampled_from([*((suffix, text.encode()) for suffix, text in TEXT.items()), ("ply", binary_ply())]),
-    st.lists(st.tuples(st.integers(0, 300), st.integers(0, 9), st.sampled_from([b"", b"-", b"9" * 25, b"\n", b"\xff", b"x", b" 4"])), max_size=3),
+    st.lists(
+        st.tuples(
+            st.integers(0, 300), st.integers(0, 9), st.sampled_from([b"", b"-", b"9" * 25, b"\n", b"\xff", b"x", b" 4"])
+        ),
+        max_size=3,
+    ),
 )
 def test_a_mutated_file_gives_a_sound_mesh_or_a_value_error(tmp_path, sample, edits):
     suffix, content = sample

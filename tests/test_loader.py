@@ -32,7 +32,9 @@ def test_with_all_neighbours_mini_batches_equal_the_full_batch():
 
 def test_the_same_on_a_heterogeneous_graph():
     data = Coalesce()(hetero_graph())
-    convs = [HeteroConv({key: TorsorConv(IRREPS, IRREPS, root_weight=True) for key in data.edge_types}) for _ in range(2)]
+    convs = [
+        HeteroConv({key: TorsorConv(IRREPS, IRREPS, root_weight=True) for key in data.edge_types}) for _ in range(2)
+    ]
 
     def model(graph):
         edges = graph.edge_index_dict, graph.edge_psi_dict

@@ -48,12 +48,19 @@ def test_the_torsor_cnn_ignores_the_gauge_and_the_order_of_the_views(views, neig
 
 @pytest.mark.parametrize(
     ("build", "reads_poses"),
-    [(TorsorCNN, True), (lambda n: TorsorCNN(n, use_poses=False), False), (MVCNN, False), (lambda n: MVCNN(n, aggr="max"), False)],
+    [
+        (TorsorCNN, True),
+        (lambda n: TorsorCNN(n, use_poses=False), False),
+        (MVCNN, False),
+        (lambda n: MVCNN(n, aggr="max"), False),
+    ],
 )
 def test_only_the_torsor_cnn_reads_the_poses(views, build, reads_poses):
     rig, image = views
     model = settled(build(4), Batch.from_data_list([view_graph(rig, image), view_graph(rig[:2], image[:2])]))
-    change = relative_error(model(RandomGauge()(view_graph(rig.roll(1, 0), image))).logits, model(view_graph(rig, image)).logits)
+    change = relative_error(
+        model(RandomGauge()(view_graph(rig.roll(1, 0), image))).logits, model(view_graph(rig, image)).logits
+    )
     assert change > 1e-3 if reads_poses else change < 1e-12
 
 
@@ -61,7 +68,9 @@ def test_only_the_torsor_cnn_reads_the_poses(views, build, reads_poses):
 def test_any_image_size_and_blank_views(size):
     image = torch.rand(3, 3, *size) * torch.tensor([1.0, 0, 1]).view(3, 1, 1, 1)
     model = TorsorCNN(2, in_channels=3, depth=False)
-    model(Batch.from_data_list([view_graph(camera_rig("ring", 3), image * k) for k in (0, 1)])).logits.square().sum().backward()
+    model(
+        Batch.from_data_list([view_graph(camera_rig("ring", 3), image * k) for k in (0, 1)])
+    ).logits.square().sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
@@ -94,7 +103,9 @@ def test_a_model_assembled_from_the_layers_learns(shapes, workers):
     for _ in range(20):
         for data in loader:
             logits, x = model(data.image, data.sensor_frame, data.edge_index, data.edge_psi, data.batch)
-            loss = torch.nn.functional.cross_entropy(logits, data.y) + 0.1 * frustration(x, data.edge_index, data.edge_psi)
+            loss = torch.nn.functional.cross_entropy(logits, data.y) + 0.1 * frustration(
+                x, data.edge_index, data.edge_psi
+            )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -112,5 +112,7 @@ def test_the_kernels_work_without_vector_extensions():
         "print(describe_cpu())"
     )
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
-    done = subprocess.run([sys.executable, "-c", f"import tests.conftest; {script}"], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", f"import tests.conftest; {script}"], env=environment, capture_output=True, text=True
+    )
     assert done.stdout.strip() == "generic, 128-bit vectors", done.stderr

@@ -40,7 +40,9 @@ def test_the_ring_is_upright_at_30_degrees_and_runs_anticlockwise():
     assert rig[:, 0, 2].abs().max() < 1e-6 and (rig[:, 1, 2] < 0).all()
 
 
-@pytest.mark.parametrize(("name", "neighbours", "cosine"), [("icosahedron", 5, 5**-0.5), ("dodecahedron", 3, 5**0.5 / 3)])
+@pytest.mark.parametrize(
+    ("name", "neighbours", "cosine"), [("icosahedron", 5, 5**-0.5), ("dodecahedron", 3, 5**0.5 / 3)]
+)
 def test_polyhedral_rigs_have_their_solids_edges(name, neighbours, cosine):
     rig = camera_rig(name)
     source, target = view_graph(rig, neighbors=neighbours).edge_index
@@ -104,7 +106,9 @@ def test_the_potentials_fit_the_pictures(rig, tmp_path):
 
     surface = trimesh.sample.sample_surface(mesh, 60_000, seed=0)[0] - mesh.centroid
     tree = KDTree(surface / math.sqrt(((mesh.vertices - mesh.centroid) ** 2).sum(1).max()))
-    clouds = [points[:, depth[0] > 0].T[::7] for points, depth in zip(back_project(data.image), data.image, strict=True)]
+    clouds = [
+        points[:, depth[0] > 0].T[::7] for points, depth in zip(back_project(data.image), data.image, strict=True)
+    ]
 
     def error(psi):
         # The mesh as view u sees it is the mesh turned by camera u, so the points are turned back instead.

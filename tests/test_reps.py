@@ -82,7 +82,14 @@ def test_spellings_of_one_type_are_equal():
 
 @pytest.mark.parametrize(
     ("irreps", "advice"),
-    [(16, "16x0e"), ("8x1", "parity"), ("SO2:4x1o", "frequency"), ("2x0e++", "terms like"), ("0x0e", "no channels"), ("1x99e", "0 to 32")],
+    [
+        (16, "16x0e"),
+        ("8x1", "parity"),
+        ("SO2:4x1o", "frequency"),
+        ("2x0e++", "terms like"),
+        ("0x0e", "no channels"),
+        ("1x99e", "0 to 32"),
+    ],
 )
 def test_a_bad_type_says_what_to_write(irreps, advice):
     with pytest.raises(ValueError, match=advice):

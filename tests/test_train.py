@@ -24,7 +24,8 @@ QUICK = ["--epochs", "1", "--views", "3", "--stored-views", "6"]
 
 def test_the_validation_split_is_cut_from_every_class_and_no_seed_moves_it(shapes):
     (training, validation), (_, again) = (
-        load_splits(shapes, TrainConfig(validation=0.34, stored_views=12, seed=seed), None, log=False) for seed in (0, 1)
+        load_splits(shapes, TrainConfig(validation=0.34, stored_views=12, seed=seed), None, log=False)
+        for seed in (0, 1)
     )
     assert validation.labels.bincount().tolist() == [2] * 8 and len(training) == 32
     assert validation.paths == again.paths and not set(training.paths) & set(validation.paths)
@@ -55,7 +56,9 @@ def test_muon_brings_singular_values_near_one():
 def test_the_demo_trains_an_invariant_model_and_draws_its_views(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(_demo.demo, "__kwdefaults__", {"objects": 14, "epochs": 14})
     assert cli.main(["demo", "--out", str(tmp_path)]) == 0
-    accuracy, retrieval, change = map(float, re.search(r"accuracy (\S+)%, mAP (\S+)\n.*gauge: (\S+)", capsys.readouterr().out).groups())
+    accuracy, retrieval, change = map(
+        float, re.search(r"accuracy (\S+)%, mAP (\S+)\n.*gauge: (\S+)", capsys.readouterr().out).groups()
+    )
     assert accuracy > 80 and retrieval > 70 and 0 < change < 1e-4
     assert (tmp_path / "views.png").read_bytes().startswith(b"\x89PNG")
 
@@ -67,7 +70,11 @@ def test_the_demo_trains_an_invariant_model_and_draws_its_views(tmp_path, monkey
 
 @pytest.mark.parametrize(
     "options",
-    [[], ["--model", "mvcnn", "--mode", "both"], ["--ignore-poses", "--rig", "ring", "--neighbors", "1", "--mode", "shaded"]],
+    [
+        [],
+        ["--model", "mvcnn", "--mode", "both"],
+        ["--ignore-poses", "--rig", "ring", "--neighbors", "1", "--mode", "shaded"],
+    ],
     ids=["torsor", "mvcnn", "ring"],
 )
 def test_train_then_evaluate_then_info(shapes, tmp_path, capsys, options):
@@ -139,7 +146,8 @@ def test_the_help_states_the_real_defaults(capsys):
 def test_without_the_train_extra_the_layers_work_and_the_command_says_what_to_install():
     script = (
         "import sys; sys.modules['lightning'] = sys.modules['matplotlib'] = None; import torsor_pyg.cli;"
-        "assert 'torch' not in sys.modules; torsor_pyg.nn, torsor_pyg.inference; sys.exit(torsor_pyg.cli.main(['demo']))"
+        "assert 'torch' not in sys.modules; torsor_pyg.nn, torsor_pyg.inference; "
+        "sys.exit(torsor_pyg.cli.main(['demo']))"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.endswith('pip install ".[train]"\n')

@@ -47,7 +47,11 @@ def test_features_in_sensor_axes_stay_as_they_are_under_a_gauge():
 
 
 def test_a_batch_gives_the_mean_over_its_graphs_edgeless_ones_included():
-    graphs = [random_graph(nodes=4, pairs=3), random_graph().edge_subgraph(torch.zeros(0, dtype=torch.long)), random_graph()]
+    graphs = [
+        random_graph(nodes=4, pairs=3),
+        random_graph().edge_subgraph(torch.zeros(0, dtype=torch.long)),
+        random_graph(),
+    ]
     loss, batch = FrustrationLoss(IRREPS), Batch.from_data_list(graphs)
     each = torch.stack([call(loss, graph) for graph in graphs])
     assert each[1] == 0
@@ -79,9 +83,14 @@ def test_normalising_divides_each_channel_by_its_energy_and_skips_those_without(
     scalar, vector = data.x.split([1, 3], 1)
     ratios = [
         call(FrustrationLoss(irreps), data.clone().update({"x": x})) / energy
-        for irreps, x, energy in (("1x0e", scalar, scalar.var(correction=0)), ("1x1o", vector, vector.square().sum(1).mean()))
+        for irreps, x, energy in (
+            ("1x0e", scalar, scalar.var(correction=0)),
+            ("1x1o", vector, vector.square().sum(1).mean()),
+        )
     ]
-    data.x = torch.cat([1e-6 * scalar + 7, torch.full((9, 1), 0.3), 1e5 * vector, torch.zeros(9, 3)], 1).requires_grad_()
+    data.x = torch.cat(
+        [1e-6 * scalar + 7, torch.full((9, 1), 0.3), 1e5 * vector, torch.zeros(9, 3)], 1
+    ).requires_grad_()
     value = call(FrustrationLoss("2x0e+2x1o", normalize=True), data)
     assert relative_error(value, sum(ratios) / 2) < 1e-8
     assert torch.autograd.grad(value, data.x)[0].isfinite().all()
@@ -89,7 +98,11 @@ def test_normalising_divides_each_channel_by_its_energy_and_skips_those_without(
 
 def test_a_bias_along_the_rings_axis_only_lowers_the_loss_without_sensor_frames():
     rig = camera_rig("ring")
-    data, loss, x = Batch.from_data_list([view_graph(rig)] * 20), FrustrationLoss("1x1o", normalize=True), torch.randn(240, 3)
+    data, loss, x = (
+        Batch.from_data_list([view_graph(rig)] * 20),
+        FrustrationLoss("1x1o", normalize=True),
+        torch.randn(240, 3),
+    )
     args, biased = (data.edge_index, data.edge_psi), x + 20 * rig[0, :, 2]
     assert loss(x, *args, sensor_frame=data.sensor_frame) == pytest.approx(1, abs=0.1)
     assert loss(biased, *args, sensor_frame=data.sensor_frame) == pytest.approx(1, abs=0.1)
@@ -97,7 +110,11 @@ def test_a_bias_along_the_rings_axis_only_lowers_the_loss_without_sensor_frames(
 
 
 def test_scalars_on_one_complete_graph_get_a_warning_and_no_gradient():
-    data, x, loss = view_graph(camera_rig()), torch.randn(12, 2, requires_grad=True), FrustrationLoss("2x0e", normalize=True)
+    data, x, loss = (
+        view_graph(camera_rig()),
+        torch.randn(12, 2, requires_grad=True),
+        FrustrationLoss("2x0e", normalize=True),
+    )
     with pytest.warns(UserWarning, match="no gradient"):
         assert torch.autograd.grad(loss(x, data.edge_index, data.edge_psi), x)[0].abs().max() < 1e-12
     with warnings.catch_warnings(action="error"):

@@ -91,7 +91,10 @@ def test_bipartite_input_gives_zero_plus_the_root_term_to_an_empty_neighbourhood
 
 @PATHS
 def test_a_side_without_features_needs_a_size(path):
-    conv, args = path(TorsorConv("1x1o", "1x1o")), ((torch.randn(2, 3), None), torch.tensor([[0], [3]]), torch.eye(3)[None])
+    conv, args = (
+        path(TorsorConv("1x1o", "1x1o")),
+        ((torch.randn(2, 3), None), torch.tensor([[0], [3]]), torch.eye(3)[None]),
+    )
     assert conv(*args, size=(2, 5)).any(1).tolist() == [False, False, False, True, False]
     with pytest.raises(ValueError, match="size="):
         conv(*args)
@@ -160,7 +163,10 @@ def test_overrides_and_replacements_are_obeyed():
             return 2 * super().message(x_j, edge_psi)
 
     data, conv = random_graph(), TorsorConv(IRREPS, IRREPS)
-    expected, variants = 2 * call(conv, data), [Doubled(IRREPS, IRREPS), *(TorsorConv(IRREPS, IRREPS) for _ in range(3))]
+    expected, variants = (
+        2 * call(conv, data),
+        [Doubled(IRREPS, IRREPS), *(TorsorConv(IRREPS, IRREPS) for _ in range(3))],
+    )
     for variant in variants:
         variant.load_state_dict(conv.state_dict())
     variants[1].lin.register_forward_hook(lambda module, inputs, out: 2 * out)
@@ -173,9 +179,15 @@ def test_overrides_and_replacements_are_obeyed():
 
 def test_only_the_linear_maps_and_the_bias_are_parameters():
     conv = TorsorConv("1x1o+2x0e", "1x1o+3x0e", root_weight=True, bias=True)
-    assert {name: p.numel() for name, p in conv.named_parameters()} == {"bias": 3, "lin.weight": 7, "lin_root.weight": 7}
+    assert {name: p.numel() for name, p in conv.named_parameters()} == {
+        "bias": 3,
+        "lin.weight": 7,
+        "lin_root.weight": 7,
+    }
     torch.nn.init.ones_(conv.bias)
-    assert conv(torch.zeros(1, 5), torch.zeros(2, 0, dtype=torch.long), torch.zeros(0, 3, 3)).tolist() == [[0, 0, 0, 1, 1, 1]]
+    assert conv(torch.zeros(1, 5), torch.zeros(2, 0, dtype=torch.long), torch.zeros(0, 3, 3)).tolist() == [
+        [0, 0, 0, 1, 1, 1]
+    ]
     assert TorsorConv("1x1o", "1x1o", bias=True).bias is None
 
 
@@ -258,7 +270,11 @@ def test_values_are_checked_when_the_mode_says():
             return True
         return False
 
-    expected = {"first": [True, True, False, False, True], "always": [True, True, False, True, True], "never": [False] * 5}
+    expected = {
+        "first": [True, True, False, False, True],
+        "always": [True, True, False, True, True],
+        "never": [False] * 5,
+    }
     for mode, outcomes in expected.items():
         conv = TorsorConv(IRREPS, IRREPS, check=mode)
         seen = [refuses(conv, data) for data in (bad, bad, good, bad)]

@@ -78,7 +78,9 @@ def hetero_graph():
     data, inner = HeteroData(x_irreps=IRREPS), random_graph()
     data["a"].x, data["b"].x = inner.x, torch.randn(4, 13)
     data["a", "near", "a"].update({"edge_index": inner.edge_index, "edge_psi": inner.edge_psi})
-    data["a", "sees", "b"].update({"edge_index": torch.tensor([[0, 1, 5], [1, 0, 1]]), "edge_psi": get_group("SO3").sample(3)})
+    data["a", "sees", "b"].update(
+        {"edge_index": torch.tensor([[0, 1, 5], [1, 0, 1]]), "edge_psi": get_group("SO3").sample(3)}
+    )
     return ToUndirected()(data)
 
 
@@ -120,7 +122,9 @@ def test_an_edge_mask_scales_the_messages():
 
 def test_the_explainer_finds_the_edges_into_a_node():
     data, config = random_graph(), {"mode": "regression", "task_level": "node", "return_type": "raw"}
-    explainer = Explainer(nn.TorsorConv(IRREPS, IRREPS), GNNExplainer(epochs=3), "model", config, edge_mask_type="object")
+    explainer = Explainer(
+        nn.TorsorConv(IRREPS, IRREPS), GNNExplainer(epochs=3), "model", config, edge_mask_type="object"
+    )
     explanation = explainer(data.x, data.edge_index, index=2, edge_psi=data.edge_psi)
     assert torch.equal(explanation.edge_mask > 0, data.edge_index[1] == 2)
 
@@ -150,8 +154,12 @@ def test_a_whole_network_compiles_as_one_graph(group, irreps):
     torch.compiler.reset()
     net, data = Net(irreps), Batch.from_data_list([random_graph(group, irreps), random_graph(group, irreps, 5, 4)])
     inputs = data.x.requires_grad_(), data.edge_psi.requires_grad_(), net.conv.lin.weight
-    outputs = [model(*args(data), data.batch) for model in (torch.compile(net, fullgraph=True, backend="aot_eager"), net)]
-    torch.testing.assert_close(*[(out, *torch.autograd.grad(out.sum(), inputs)) for out in outputs], atol=1e-4, rtol=1e-3)
+    outputs = [
+        model(*args(data), data.batch) for model in (torch.compile(net, fullgraph=True, backend="aot_eager"), net)
+    ]
+    torch.testing.assert_close(
+        *[(out, *torch.autograd.grad(out.sum(), inputs)) for out in outputs], atol=1e-4, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("path", "backend"), [(lambda conv: conv, "inductor"), (unfused, "aot_eager")])
@@ -172,7 +180,9 @@ def test_torch_func_agrees_with_autograd(float64):
         return net(x, data.edge_index, psi).sum()
 
     point = data.x, data.edge_psi
-    results = [transform(function, (0, 1))(*point) for transform in (torch.func.grad, torch.func.jacfwd, torch.func.jacrev)]
+    results = [
+        transform(function, (0, 1))(*point) for transform in (torch.func.grad, torch.func.jacfwd, torch.func.jacrev)
+    ]
     for result in results:
         torch.testing.assert_close(result, torch.autograd.functional.jacobian(function, point))
     stacked = torch.randn(3, 9, 13), torch.stack([RandomGauge()(data).edge_psi for _ in range(3)])

@@ -40,7 +40,9 @@ def test_conversions_agree_with_scipy_at_half_turns_and_the_identity():
         P.from_quaternions(quaternions[:, [3, 0, 1, 2]], order="wxyz"),
     ):
         np.testing.assert_allclose(got, rotations.as_matrix(), atol=1e-12)
-    torch.testing.assert_close(P.from_angles(torch.tensor(math.pi / 2)) @ torch.tensor([1.0, 0]), torch.tensor([0.0, 1]))
+    torch.testing.assert_close(
+        P.from_angles(torch.tensor(math.pi / 2)) @ torch.tensor([1.0, 0]), torch.tensor([0.0, 1])
+    )
 
 
 def test_tangent_bases_are_joined_by_the_least_rotation_between_their_normals():

@@ -20,7 +20,9 @@ SO3 = get_group("SO3")
 
 def ring(psi, **attributes):
     nodes = torch.arange(len(psi))
-    return ToUndirected()(Data(edge_index=torch.stack([nodes, nodes.roll(-1)]), edge_psi=psi, num_nodes=len(psi), **attributes))
+    return ToUndirected()(
+        Data(edge_index=torch.stack([nodes, nodes.roll(-1)]), edge_psi=psi, num_nodes=len(psi), **attributes)
+    )
 
 
 def twisted_ring(nodes, angle):
@@ -121,12 +123,16 @@ def test_potentials_that_are_not_equivalent():
 def test_the_laplacians_quadratic_form_is_the_frustration(group, irreps):
     data = AddSelfLoops()(random_graph(group, irreps, isolated=1))
     laplacian, f = P.connection_laplacian(data), data.x.flatten()
-    total = FrustrationLoss(irreps, reduction="sum")(data.x, data.edge_index, data.edge_psi, edge_weight=data.edge_weight)
+    total = FrustrationLoss(irreps, reduction="sum")(
+        data.x, data.edge_index, data.edge_psi, edge_weight=data.edge_weight
+    )
     dense = laplacian.to_dense()
     assert laplacian.is_sparse and relative_error(dense.T, dense) < 1e-12
     assert relative_error(f @ dense @ f, total / 2) < 1e-12
     scale = dense.diagonal().rsqrt().nan_to_num(posinf=0)
-    assert relative_error(P.connection_laplacian(data, normalize=True).to_dense(), scale[:, None] * dense * scale) < 1e-12
+    assert (
+        relative_error(P.connection_laplacian(data, normalize=True).to_dense(), scale[:, None] * dense * scale) < 1e-12
+    )
 
 
 def test_the_laplacian_needs_both_directions_and_a_type_of_the_group():

@@ -87,7 +87,9 @@ def test_self_loops():
 
 def test_coalesce_sorts_and_takes_the_weighted_mean_on_the_group():
     data = plane([(3, 1), (0, 2), (0, 2)], [1.0, 3.0, -3.0], edge_weight=torch.tensor([1.0, 3, 1]))
-    out = T.Coalesce()(data.update({"edge_attr": torch.tensor([[1.0], [2], [4]]), "edge_kind": torch.tensor([7, 8, 9])}))
+    out = T.Coalesce()(
+        data.update({"edge_attr": torch.tensor([[1.0], [2], [4]]), "edge_kind": torch.tensor([7, 8, 9])})
+    )
     assert_plane(out, [(0, 2), (3, 1)], [math.atan2(2 * math.sin(3), 4 * math.cos(3)), 1.0])
     assert (out.edge_weight.tolist(), out.edge_attr.tolist(), out.edge_kind.tolist()) == ([4, 1], [[3], [1]], [8, 7])
     assert torch.equal(out.edge_psi[1], data.edge_psi[0])
@@ -134,14 +136,20 @@ def test_projection_repairs_rounding_and_refuses_to_hide_worse():
 def test_view_graphs_stay_connected_and_keep_their_pictures(transform):
     def views():
         rig = camera_rig("random", 15)
-        return view_graph(rig, torch.arange(15.0).view(15, 1, 1, 1), neighbors=1).update({"x": rig[:, :, 0], "y": torch.ones(1)})
+        return view_graph(rig, torch.arange(15.0).view(15, 1, 1, 1), neighbors=1).update(
+            {"x": rig[:, :, 0], "y": torch.ones(1)}
+        )
 
     batch = Batch.from_data_list([views() for _ in range(20)])
     out = transform(batch)
     sizes = out.ptr.diff().double()
-    assert sizes.mean() == pytest.approx(getattr(transform, "num_views", max(1, 15 * (1 - getattr(transform, "p", 0)))), abs=1)
+    assert sizes.mean() == pytest.approx(
+        getattr(transform, "num_views", max(1, 15 * (1 - getattr(transform, "p", 0)))), abs=1
+    )
     assert torch.equal(out.x, batch.x[15 * out.batch + out.image.flatten().long()]) and len(out.y) == 20
-    assert relative_error(AlignedPool("1x1o")(out.x, out.edge_index, out.edge_psi, out.batch), out.x[out.ptr[:-1]]) < 1e-10
+    assert (
+        relative_error(AlignedPool("1x1o")(out.x, out.edge_index, out.edge_psi, out.batch), out.x[out.ptr[:-1]]) < 1e-10
+    )
     assert [graph.num_nodes for graph in out.to_data_list()] == sizes.tolist()
 
 
@@ -154,7 +162,9 @@ def test_views_of_a_complete_graph_are_drawn_uniformly():
 @pytest.mark.parametrize("loop", [False, True])
 def test_proximity_graphs_match_brute_force_within_each_graph(loop):
     graphs = [Data(pos=torch.randn(n, 3), basis=SO3.sample(n)) for n in (20, 1, 3)]
-    batch = Batch.from_data_list([T.RadiusGraph(9)(g).update({"edge_old": torch.ones(len(g.pos) * (len(g.pos) - 1))}) for g in graphs])
+    batch = Batch.from_data_list(
+        [T.RadiusGraph(9)(g).update({"edge_old": torch.ones(len(g.pos) * (len(g.pos) - 1))}) for g in graphs]
+    )
     apart = (batch.batch[:, None] != batch.batch) | (torch.eye(24, dtype=torch.bool) & (not loop))
     distance = torch.cdist(batch.pos, batch.pos).masked_fill(apart, torch.inf)
     nearest = (distance <= distance.kthvalue(4, 0).values) & ~apart
@@ -180,7 +190,10 @@ def test_coincident_points_are_not_their_own_neighbours():
         (lambda: T.PerturbPotential(10), "radians"),
         (lambda: T.SampleViews(0), "1 or more"),
         (lambda: T.KNNGraph()(Data(pos=torch.zeros(3, 3))), "basis"),
-        (lambda: T.SampleViews(2)(random_graph().update({"face": torch.tensor([[0], [1], [2]])})), "face holds node numbers"),
+        (
+            lambda: T.SampleViews(2)(random_graph().update({"face": torch.tensor([[0], [1], [2]])})),
+            "face holds node numbers",
+        ),
         (lambda: T.ToUndirected()(random_graph().update({"edge_psi": SO3.sample(3)})), "3 matrices"),
         (lambda: T.Coalesce()(random_graph().update({"edge_psi": torch.ones(28, 3, 3)})), "not in SO3"),
     ],

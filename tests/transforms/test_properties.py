@@ -27,13 +27,22 @@ RANDOM = [
 def draw_edges(draw, group, sources, targets, one_set):
     """Loops, repeats and copies. Each pair of nodes is stored one way or both, throughout."""
     count = draw(st.sampled_from([sources, 0, 1, 2 * sources, 3 * sources]))
-    index, psi = torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))]), group.sample(count, dtype=torch.float64)
+    index, psi = (
+        torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))]),
+        group.sample(count, dtype=torch.float64),
+    )
     if one_set:
         index = index.sort(0).values
-        both = (index[0] == index[1]) | (torch.rand(sources, sources) < draw(st.sampled_from([0, 0.5, 1])))[index[0], index[1]]
+        both = (index[0] == index[1]) | (torch.rand(sources, sources) < draw(st.sampled_from([0, 0.5, 1])))[
+            index[0], index[1]
+        ]
         index, psi = torch.cat([index, index[:, both].flip(0)], 1), torch.cat([psi, psi[both].mT])
     order = torch.cat([torch.randperm(len(psi)), torch.arange(min(len(psi), draw(st.integers(0, 2))))])
-    return {"edge_index": index[:, order], "edge_psi": psi[order], "edge_weight": torch.rand(len(order), dtype=torch.float64) + 0.1}
+    return {
+        "edge_index": index[:, order],
+        "edge_psi": psi[order],
+        "edge_weight": torch.rand(len(order), dtype=torch.float64) + 0.1,
+    }
 
 
 @st.composite
@@ -51,7 +60,9 @@ def graphs(draw):
         data = HeteroData(**settings)
         data["a"].x, data["b"].x = features(), features()
         for source, name, target in (("a", "near", "a"), ("a", "far", "a"), ("a", "sees", "b")):
-            data[source, name, target].update(draw_edges(draw, group, len(data[source].x), len(data[target].x), source == target))
+            data[source, name, target].update(
+                draw_edges(draw, group, len(data[source].x), len(data[target].x), source == target)
+            )
         return data
 
     return Batch.from_data_list([one(), one(), one()]) if draw(st.booleans()) else one()

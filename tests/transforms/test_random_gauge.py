@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(("group", "irreps"), CASES)
 def test_every_attribute_follows_its_law(group, irreps):
     data, found = random_graph(group, irreps, nodes=6, pairs=7), get_group(group)
-    data.update({"y": data.x + 1, "y_irreps": irreps, "edge_dir": torch.randn(14, data.x.size(1)), "edge_dir_irreps": irreps})
+    data.update(
+        {"y": data.x + 1, "y_irreps": irreps, "edge_dir": torch.randn(14, data.x.size(1)), "edge_dir_irreps": irreps}
+    )
     data.update({"sensor_frame": found.sample(6), "gauge": found.sample(6), "basis": torch.randn(6, 4, found.dim)})
     data.update({"pos": torch.randn(6, 3), "image": torch.rand(6, 1, 2, 2)})
     before, out = data.clone(), RandomGauge()(data)
