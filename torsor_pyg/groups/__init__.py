@@ -1,6 +1,8 @@
 """Groups, as values that act on batches of matrices."""
 
-from . import _orthogonal as _orthogonal  # A group's file registers its names when it is imported.
+# A family's file registers its names when it is imported.
+from . import _euclidean, _orthogonal, _point_groups  # noqa: F401
 from ._base import Group, get_group
+from ._finite import FiniteGroup
 
-__all__ = ["Group", "get_group"]
+__all__ = ["FiniteGroup", "Group", "get_group"]

@@ -1,8 +1,9 @@
 """The interface that every group has, and the look-up by name."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
@@ -13,12 +14,29 @@ Device = torch.device | str | None
 class Group(ABC):
     """A group of ``dim`` × ``dim`` matrices. Elements are plain tensors ``[..., dim, dim]``.
 
-    Groups with the same name are equal.
+    A subclass implements `draw` and `project` and, if the group is continuous, `algebra`. Groups of one class and one
+    name are equal.
     """
 
     def __init__(self, name: str, dim: int) -> None:
         self.name = name
         self.dim = dim
+
+    @abstractmethod
+    def draw(self, n: int, generator: torch.Generator | None) -> Tensor:
+        """What `sample` returns, in float64. Any two dozen draws must generate a dense part of the group."""
+
+    @abstractmethod
+    def project(self, matrix: Tensor) -> Tensor:
+        """The element nearest to each matrix, in the Frobenius norm."""
+
+    def algebra(self) -> Tensor:
+        """A basis ``[k, dim, dim]`` of the Lie algebra, in float64. Noise and learned potentials move along it."""
+        return torch.zeros(0, self.dim, self.dim, dtype=torch.float64)
+
+    def inverse(self, g: Tensor) -> Tensor:
+        """The inverse of each element."""
+        return torch.linalg.inv(g.to(torch.promote_types(g.dtype, torch.float32))).to(g.dtype)
 
     def identity(self, n: int, *, dtype: torch.dtype | None = None, device: Device = None) -> Tensor:
         """``n`` copies of the identity."""
@@ -32,35 +50,38 @@ class Group(ABC):
         dtype: torch.dtype | None = None,
         device: Device = None,
     ) -> Tensor:
-        """``n`` independent random elements, uniform (Haar) on a compact group."""
-        return self._sample(n, generator).to(device=device, dtype=dtype or torch.get_default_dtype())
-
-    @abstractmethod
-    def _sample(self, n: int, generator: torch.Generator | None) -> Tensor:
-        """Random elements in float64, on the generator's device."""
-
-    @abstractmethod
-    def _jitter(self, n: int, size: float) -> Tensor:
-        """Random elements near the identity, in float64. For rotations, ``size`` is the RMS angle."""
-
-    @abstractmethod
-    def inverse(self, g: Tensor) -> Tensor:
-        """The inverse of each element."""
-
-    @abstractmethod
-    def project(self, matrix: Tensor) -> Tensor:
-        """The element nearest to each matrix, in the Frobenius norm."""
-
-    def _refine(self, g: Tensor) -> Tensor:
-        """`project` for elements that were only rounded, where a group may have a faster way."""
-        return self.project(g)
+        """``n`` independent random elements: uniform (Haar) on a compact group, with Gaussian translations."""
+        return self.draw(n, generator).to(device=device, dtype=dtype or torch.get_default_dtype())
 
     def distance(self, matrix: Tensor) -> Tensor:
         """How far each matrix is from the group, in the Frobenius norm. Exact to first order near the group."""
         return torch.linalg.matrix_norm(matrix - self.project(matrix))
 
+    def _jitter(self, n: int, size: float) -> Tensor:
+        """Random elements near the identity, in float64. For rotations, ``size`` is the RMS angle."""
+        algebra = self.algebra()
+        if size and not len(algebra):
+            raise ValueError(f"{self} has no elements near the identity to serve as noise. Use outliers instead.")
+        coordinates = gaussian((n, len(algebra)), None) * size / max(1, len(algebra)) ** 0.5
+        return torch.linalg.matrix_exp(torch.tensordot(coordinates, algebra, 1))
+
+    def _refine(self, g: Tensor) -> Tensor:
+        """`project` for elements that were only rounded, where a group may have a faster way."""
+        return self.project(g)
+
+    def _mean(self, mean: Tensor, mean_of_inverses: Tensor) -> Tensor:
+        """The mean on the group of some elements, given their plain means. It commutes with any change of gauge."""
+        return self.project(mean)
+
+    def _probes(self) -> Tensor:
+        """Fixed elements that generate a dense part of the group: a linear law that holds for them holds for all."""
+        return self.draw(24, torch.Generator().manual_seed(0))
+
+    def _key(self) -> Hashable:
+        return self.name
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Group) and self.name == other.name
+        return isinstance(other, Group) and type(self) is type(other) and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -74,27 +95,41 @@ _FAMILIES: dict[str, tuple[str, Callable[..., Group]]] = {}
 
 def register(form: str, pattern: str, build: Callable[..., Group]) -> None:
     """Let `get_group` answer names that match ``pattern``, by calling ``build`` with its captured integers."""
-    _FAMILIES[form] = pattern, build
+    _FAMILIES[form] = pattern, functools.cache(build)
 
 
 def get_group(name: str | Group) -> Group:
-    """The group of that name, such as ``"SO3"``, ``"O3"`` or ``"SO2"``."""
+    """The group of that name, such as ``"SO3"``, ``"O2"``, ``"SE3"``, ``"D4"`` or ``"Ico"``."""
     if isinstance(name, Group):
         return name
     for pattern, build in _FAMILIES.values():
         if isinstance(name, str) and (match := re.fullmatch(pattern, name.strip())):
             return build(*map(int, match.groups()))
-    raise ValueError(f"Unknown group {name!r}. Write one of {', '.join(_FAMILIES)}, as in 'SO3'.")
+    raise ValueError(f"Unknown group {name!r}. Write one of {', '.join(_FAMILIES)}, or pass your own as an object.")
 
 
+def is_built_in(group: Group) -> bool:
+    """Whether the group's name alone leads back to it."""
+    return any(re.fullmatch(pattern, group.name) for pattern, _ in _FAMILIES.values()) and get_group(group.name) == group
+
+
+def embed(g: Tensor, dim: int) -> Tensor:
+    """Smaller matrices as the top left of larger ones: SO(2) turns 3D space about z, and SO(3) lies in SE(3)."""
+    extra = dim - g.size(-1)
+    if not extra:
+        return g
+    ones = torch.arange(dim, device=g.device) >= g.size(-1)
+    return torch.nn.functional.pad(g, (0, extra, 0, extra)) + torch.diag(ones.to(g.dtype))
+
+
+@functools.cache
 def contains(group: Group, subgroup: Group) -> bool:
-    """Whether the matrices of ``subgroup`` all lie in ``group``."""
-    return group == subgroup or (group.dim == subgroup.dim and bool(group.distance(probes(subgroup)).max() < 1e-8))
+    """Whether the matrices of ``subgroup`` all lie in ``group``, after `embed`."""
+    return subgroup.dim <= group.dim and bool(group.distance(embed(subgroup._probes(), group.dim)).max() < 1e-8)
 
 
-def probes(group: Group) -> Tensor:
-    """Fixed elements that generate the group, or a dense part of it: a linear law that holds for them holds for all."""
-    return group.sample(24, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+def is_orthogonal(matrices: Tensor) -> bool:
+    return bool((matrices.mT @ matrices - torch.eye(matrices.size(-1)).to(matrices)).abs().max() < 1e-8)
 
 
 def gaussian(shape: tuple[int, ...], generator: torch.Generator | None) -> Tensor:

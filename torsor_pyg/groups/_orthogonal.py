@@ -12,7 +12,7 @@ class Orthogonal(Group):
         super().__init__(f"{'SO' if special else 'O'}{dim}", dim)
         self.special = special
 
-    def _sample(self, n: int, generator: torch.Generator | None) -> Tensor:
+    def draw(self, n: int, generator: torch.Generator | None) -> Tensor:
         q, r = torch.linalg.qr(gaussian((n, self.dim, self.dim), generator))
         # LAPACK's sign convention biases Q. Making R's diagonal positive gives the Haar measure.
         q = (q * r.diagonal(dim1=-2, dim2=-1).sign()[:, None]).contiguous()
@@ -20,9 +20,10 @@ class Orthogonal(Group):
             q[:, :, 0] *= orientation(q)[:, None]
         return q
 
-    def _jitter(self, n: int, size: float) -> Tensor:
-        upper = gaussian((n, self.dim, self.dim), None).triu(1) * size / max(1, self.dim * (self.dim - 1) // 2) ** 0.5
-        return torch.linalg.matrix_exp(upper - upper.mT)
+    def algebra(self) -> Tensor:
+        row, column = torch.tril_indices(self.dim, self.dim, -1)
+        lower = torch.eye(self.dim**2, dtype=torch.float64)[row * self.dim + column].view(-1, self.dim, self.dim)
+        return lower - lower.mT
 
     def inverse(self, g: Tensor) -> Tensor:
         return g.mT

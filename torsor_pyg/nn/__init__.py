@@ -1,7 +1,12 @@
 """Layers, pooling and losses. Features are flat ``[N, dim]`` tensors, and each module owns their type."""
 
 from ._aligned_pool import AlignedPool
+from ._attention import TorsorAttention
 from ._batch_norm import BatchNorm
+from ._biequivariant_conv import BiequivariantConv
+from ._learned_potential import LearnedPotential
+from ._pointwise_activation import PointwiseActivation
+from ._steerable_conv import SteerableConv
 from ._dropout import Dropout
 from ._frustration import FrustrationLoss
 from ._gated_activation import GatedActivation
@@ -16,6 +21,11 @@ __all__ = [
     "AlignedPool",
     "BatchNorm",
     "Dropout",
+    "BiequivariantConv",
+    "LearnedPotential",
+    "PointwiseActivation",
+    "SteerableConv",
+    "TorsorAttention",
     "FrustrationLoss",
     "GatedActivation",
     "Invariants",

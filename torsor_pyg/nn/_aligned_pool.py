@@ -25,7 +25,7 @@ class AlignedPool(torch.nn.Module):
 
     Args:
         irreps: The type of the features.
-        aggr: ``"mean"``; ``"max"``, which takes the largest value of a scalar and the longest of any other channel; or
+        aggr: ``"mean"``; ``"max"``, which takes the elementwise maximum of scalars and permutation channels, and the longest of any other channel; or
             ``"attention"``, a mean whose weights are learned from each node's invariants.
         check: When the values of ``edge_psi`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
     """
@@ -34,6 +34,8 @@ class AlignedPool(torch.nn.Module):
         super().__init__()
         choose("aggr", aggr, Aggregation)
         self.irreps = Rep(irreps)
+        if aggr != "mean":
+            self.irreps._require_lengths(f"aggr={aggr!r}")
         self.aggr = aggr
         self._checker = Checker(check)
         if aggr == "attention":
@@ -90,7 +92,7 @@ class AlignedPool(torch.nn.Module):
     def _max(self, aligned: Tensor, batch: Tensor, batch_size: int) -> Tensor:
         pooled = []
         for part, (_, block) in zip(self.irreps._split(aligned), self.irreps._terms, strict=True):
-            if block.trivial:
+            if block.permutes:
                 pooled.append(scatter(part, batch, 0, batch_size, "max"))
                 continue
             # Lengths that differ only by rounding share the place. Picking one would depend on the gauge.

@@ -10,7 +10,7 @@ from ._typed import NodeModule
 class BatchNorm(NodeModule):
     """Standardises scalars, and scales every other channel to a root mean square of 1 per component.
 
-    Only scalars are shifted: vectors in different frames have no mean.
+    Only scalars and permutation channels are shifted: vectors in different frames have no mean.
 
     Args:
         irreps: The type of the input and the output.
@@ -24,9 +24,10 @@ class BatchNorm(NodeModule):
 
     def __init__(self, irreps: RepLike, *, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True) -> None:
         super().__init__(irreps)
+        self.irreps_in._require_lengths("BatchNorm")
         self.eps, self.momentum = eps, momentum
         self._channels = [channels for channels, _ in self.irreps_in._terms]
-        self._scalars = [channels if block.trivial else 0 for channels, block in self.irreps_in._terms]
+        self._scalars = [channels if block.permutes else 0 for channels, block in self.irreps_in._terms]
         self.register_buffer("running_mean", torch.zeros(sum(self._scalars)))
         self.register_buffer("running_var", torch.ones(sum(self._channels)))
         self.weight = torch.nn.Parameter(torch.ones(sum(self._channels))) if affine else None
@@ -43,7 +44,7 @@ class BatchNorm(NodeModule):
         if measure and rows == 1 and any(self._scalars):
             raise ValueError("BatchNorm needs more than one row to train on. Use a larger batch, or call eval().")
         if measure:
-            scalars = torch.cat([part[..., :n, 0] for part, n in zip(parts, self._scalars, strict=True)], -1)
+            scalars = torch.cat([part[..., :n, :].mean(-1) for part, n in zip(parts, self._scalars, strict=True)], -1)
             mean = scalars.reshape(rows, scalars.size(-1)).mean(0)
         else:
             mean = self.running_mean.to(dtype)

@@ -11,6 +11,8 @@ from ..ops import can_read, full_precision
 from ..potentials._check import check_frames, check_weights, choose
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
+from ..reps._block import parse_block
+from ..reps._intertwiners import equivariant_maps
 from ._checks import Check, Checker, check_batch
 
 Reduction = Literal["volume", "sum", "none"]
@@ -39,6 +41,10 @@ class FrustrationLoss(torch.nn.Module):
         super().__init__()
         choose("reduction", reduction, Reduction)
         self.irreps = Rep(irreps)
+        self.irreps._require_lengths("Frustration")
+        # For each term, the projector on the constants: the vectors that no element moves.
+        constants = [equivariant_maps((parse_block(block.group, "trivial"),), block)[:, :, 0] for _, block in self.irreps._terms]
+        self._constants = [torch.tensor(rows.T @ rows / rows.shape[1]) if len(rows) else None for rows in constants]
         self.reduction = reduction
         self.normalize = normalize
         self._checker = Checker(check)
@@ -88,11 +94,12 @@ class FrustrationLoss(torch.nn.Module):
     def _scales(self, x: Tensor, *, in_sensor_axes: bool) -> Tensor:
         """A factor for each column, which gives the channels that have any energy a total of 1."""
         rows, energies, present = max(x.size(0), 1), [], []
-        for part, (_, block) in zip(self.irreps._split(x), self.irreps._terms, strict=True):
+        for part, projector in zip(self.irreps._split(x), self._constants, strict=True):
             varying = part
-            if in_sensor_axes or block.trivial:
-                shifted = part - part[:1].detach()  # Exact for a constant, whose mean alone would leave rounding noise.
-                varying = shifted - shifted.sum(0) / rows
+            if in_sensor_axes or projector is not None:
+                first = part[:1].detach()  # Starting there, a constant's mean is exact and leaves no rounding noise.
+                mean = first + (part - first).sum(0) / rows
+                varying = part - (mean if in_sensor_axes or projector is None else mean @ projector.to(mean))
             energies.append(varying.square().sum((0, 2)) / rows)
             present.append(
                 energies[-1] > (8 * torch.finfo(x.dtype).eps) ** 2 * part.detach().square().sum((0, 2)) / rows

@@ -27,6 +27,7 @@ class Invariants(NodeModule):
 
     def __init__(self, irreps: RepLike, *, products: bool = False) -> None:
         super().__init__(irreps)
+        self.irreps_in._require_lengths("Invariants")
         terms = self.irreps_in._terms
         self._forms = [_forms(n, block) if products and not block.trivial else None for n, block in terms]
         self.out_channels = sum(n if f is None else len(f[1]) for (n, _), f in zip(terms, self._forms, strict=True))

@@ -33,6 +33,7 @@ class Intertwiners:
                 "same prefix, as in 'SO2:8x0+4x1'."
             )
         self.shapes = [(block.dim, channels) for channels, block in rep_out._terms]
+        self.rep_in, self.rep_out = rep_in, rep_out
         self.fan_in = [0] * len(self.shapes)
         self.paths = []
         for i, (channels_in, block_in) in enumerate(rep_in._terms):
@@ -60,6 +61,16 @@ class Intertwiners:
                 rows = rows @ matrix
             out[path.target] = rows.view(parts[0].size(0), *shape)
         return [out[j] if j in out else parts[0].new_zeros(parts[0].size(0), *s) for j, s in enumerate(self.shapes)]
+
+    def coordinates(self, matrix: Tensor) -> Tensor:
+        """The weights of the map that is nearest to a dense matrix ``[dim_out, dim_in]``."""
+        weights = [matrix.new_zeros(0)]
+        for path in self.paths:
+            rows = self.rep_out._split(self.rep_in._split(matrix)[path.source].movedim(0, -1))[path.target]
+            basis = torch.eye(rows.size(-1))[None] if path.basis is None else path.basis
+            scale = self.fan_in[path.target] ** 0.5 / rows.size(-1)
+            weights.append(torch.einsum("noi,uiwo->nuw", basis.to(matrix), rows).flatten() * scale)
+        return torch.cat(weights)
 
 
 def pack(rep: Rep, x: Tensor) -> list[Tensor]:

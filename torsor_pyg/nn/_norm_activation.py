@@ -22,6 +22,7 @@ class NormActivation(NodeModule):
 
     def __init__(self, irreps: RepLike, *, gate: Callable[[Tensor], Tensor] = torch.sigmoid, bias: bool = True) -> None:
         super().__init__(irreps)
+        self.irreps_in._require_lengths("NormActivation")
         self.gate = gate
         self._channels = [channels for channels, _ in self.irreps_in._terms]
         self.bias = torch.nn.Parameter(torch.zeros(sum(self._channels))) if bias else None

@@ -86,6 +86,31 @@ def transport_kernel(
 
 
 @functools.cache
+def permute_kernel(itemsize: int, dim: int, channels: int, inverse: bool, weighted: bool) -> Callable[..., None]:
+    """``out[v, i] = Σ weight[e] x[u, sources[e, i]]``, or the same with the inverse permutations."""
+    real = REAL[itemsize]
+    k = Kernel(real, real, I32, real, I32, I32)
+    out, x, sources, weights, pointer, links = k.pointers
+    with k.loop(k.first, k.last) as node:
+        row = k.at(out, node, dim * channels)
+        with k.loop(0, dim * channels) as i:
+            k.store(real(0), k.at(row, i))
+        start, stop = k.index(k.at(pointer, node)), k.index(k.at(k.at(pointer, node), 1))
+        with k.loop(start, stop) as position:
+            link = k.at(links, position, 2)
+            other, edge = k.at(x, k.index(link), dim * channels), k.index(k.at(link, 1))
+            weight = k.load(k.at(weights, edge)) if weighted else real(1)
+            with k.loop(0, dim) as i:
+                j = k.index(k.at(k.at(sources, edge, dim), i))
+                source, target = k.at(other, i if inverse else j, channels), k.at(row, j if inverse else i, channels)
+                for column, width in _tiles(k, channels, 4 * registers(itemsize)[1]):
+                    vector, total = ir.VectorType(real, width), k.at(target, column)
+                    term = k.splat(weight, vector), k.read(k.at(source, column), vector)
+                    k.write(k.sum_of_products([term], k.read(total, vector)), total)
+    return k.compile()
+
+
+@functools.cache
 def outer_kernel(itemsize: int, dim: int, channels: int) -> Callable[..., None]:
     """``out[e] = y[v] @ x[u].T`` for every edge e from u to v."""
     real = REAL[itemsize]

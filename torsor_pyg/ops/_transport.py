@@ -29,7 +29,9 @@ def transport(x: Tensor, block: Tensor | None, weight: Tensor | None, edges: Edg
 
     Args:
         x: The senders' features, ``[N, dim, channels]``.
-        block: ``[E, dim, dim]``, or None for the identity.
+        block: ``[E, dim, dim]``; or None for the identity; or permutations in int32, ``[E, 1, dim]``, which give the
+            component that each one is taken from, and whose transposes are their inverses. A permutation's weight has no
+            gradient.
         weight: ``[E]``, or None for ones.
         edges: Sorted with ``N`` senders.
     """
@@ -80,17 +82,25 @@ def _transport(
     back_pointer: Tensor | None,
     back_links: Tensor | None,
 ) -> Tensor:
-    from ._kernels import transport_kernel
+    from ._kernels import permute_kernel, transport_kernel
 
-    _, dim, channels = x.shape
-    for tensor, shape in ((block, (len(links), dim, dim)), (weight, (len(links),))):
-        if tensor is not None and (tensor.shape != shape or tensor.dtype != x.dtype):
-            raise ValueError(f"Expected {x.dtype} of shape {shape}, got {tensor.dtype} of shape {tuple(tensor.shape)}.")
-    block, strides = (None, None) if block is None else matrix_layout(block)
+    (_, dim, channels), count = x.shape, len(links)
+    permutes = block is not None and block.dtype == torch.int32
+    expected = [(weight, x.dtype, [(count,)])]
+    expected.append((block, torch.int32, [(count, 1, dim), (count, dim, 1)]) if permutes else (block, x.dtype, [(count, dim, dim)]))
+    for tensor, dtype, shapes in expected:
+        if tensor is not None and (tensor.shape not in shapes or tensor.dtype != dtype):
+            raise ValueError(f"Expected {dtype} of shape {shapes[0]}, got {tensor.dtype} of shape {tuple(tensor.shape)}.")
     weight = None if weight is None else weight.contiguous()
+    if permutes and block is not None:
+        check_indices(block, dim)
+        kernel = permute_kernel(x.element_size(), dim, channels, block.size(1) > 1, weight is not None)
+        block = block.contiguous()
+    else:
+        block, strides = (None, None) if block is None else matrix_layout(block)
+        kernel = transport_kernel(x.element_size(), dim, channels, strides, weight is not None)
     out = x.new_empty(len(pointer) - 1, dim, channels)
-    kernel = transport_kernel(x.element_size(), dim, channels, strides, weight is not None)
-    work = len(links) * dim * dim * max(channels, 8)
+    work = count * dim * (1 if permutes else dim) * max(channels, 8)
     launch(kernel, [out, x.contiguous(), block, weight, pointer, links], len(out), work, pointer)
     return out
 
@@ -132,6 +142,8 @@ def _transport_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if need_x:
         grad_x = _transport(grad, None if block is None else block.mT, weight, *edges[2:], *edges[:2])
     if need_block or need_weight:
+        if block is not None and not block.is_floating_point():
+            raise NotImplementedError("The kernel has no gradient to the weight of a permutation.")
         outer = _edge_outer(grad, x, *edges)
         if need_block:
             grad_block = outer if weight is None else outer * weight[:, None, None]

@@ -143,7 +143,7 @@ def _ends(edge_index: Tensor, num_nodes: int) -> Tensor:
 def _checked(matrices: Tensor, group: str | Group | None, name: str) -> Group:
     matrices = _numbers(matrices, name)
     found = get_group(group or f"SO{matrices.size(-1) if matrices.dim() else 3}")
-    rigid = f"For rigid poses, pass their rotations, {name}[:, :3, :3]."
+    rigid = f"For rigid poses, pass group='SE3', or only their rotations, {name}[:, :3, :3]."
     if matrices.shape[1:] != (found.dim, found.dim):
         raise ValueError(
             f"{name} must be square matrices, [N, {found.dim}, {found.dim}], got {list(matrices.shape)}. {rigid}"

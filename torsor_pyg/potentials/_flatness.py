@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..groups import Group
-from ..groups._base import gaussian
+from ..groups import FiniteGroup, Group
+from ..groups._base import gaussian, is_orthogonal
 from ._gauge import Types, apply_gauge, conjugate, gauge_groups, given_types
 from ._tensors import CHUNK, working_precision
 from ._view import Potential
@@ -82,7 +82,11 @@ def find_gauge(data: Data, other: Data, *, atol: float | None = None) -> Tensor 
 
     gauge = group.inverse(frames) @ _least_element(gram, group)[component] @ other_frames
     moved = conjugate(group.inverse(gauge), first.psi, gauge, *first.edge_index)
-    return gauge.to(data.edge_psi.dtype) if _agree(moved, second.psi, tolerance) else None
+    if _agree(moved, second.psi, tolerance):
+        return gauge.to(data.edge_psi.dtype)
+    if not isinstance(group, FiniteGroup) and not is_orthogonal(group._probes()):
+        raise ValueError(f"No gauge was found, but in {group}, which is not orthogonal, the search does not prove that none exists.")
+    return None
 
 
 def _least_element(gram: Tensor, group: Group) -> Tensor:
@@ -91,6 +95,9 @@ def _least_element(gram: Tensor, group: Group) -> Tensor:
     Almost every null vector is an invertible matrix, whose polar factor is a null vector too. But it may lie in the
     wrong part of O(d), and rounding hides the null space's dimension, so a few are tried for each dimension.
     """
+    if isinstance(group, FiniteGroup):
+        elements = group.elements.to(gram)
+        return elements[torch.einsum("gi,cij,gj->cg", elements.flatten(1), gram, elements.flatten(1)).argmin(1)]
     vectors, generator = torch.linalg.eigh(gram)[1], torch.Generator().manual_seed(0)
 
     def cost(g: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from torch_geometric.data.storage import BaseStorage
 
 from ..groups import Group, get_group
-from ..groups._base import contains
+from ..groups._base import contains, embed
 from ..ops import check_indices
 from ..reps import Rep, RepLike
 from ._attributes import (
@@ -97,7 +97,8 @@ def apply_gauge(
             continue
         start, end = plain_index(store.edge_index)
         if "edge_psi" in store:
-            store.edge_psi = conjugate(inverses[source], store.edge_psi, gauges[target], start, end)
+            dim = store.edge_psi.size(-1)
+            store.edge_psi = conjugate(embed(inverses[source], dim), store.edge_psi, embed(gauges[target], dim), start, end)
         for key, rep in _types(data, store, given).items():
             if _per_edge(data, store, key):
                 store[key] = _turn(store, key, rep, groups[target], inverses[target].to(end.device)[end], "edge")
@@ -111,14 +112,14 @@ def apply_gauge(
         for key, rep in types.items():
             if not _per_edge(data, store, key):
                 store[key] = _turn(store, key, rep, group, inverse, "node")
+        for key in store.keys() & {"sensor_frame", "basis", "gauge"}:
+            if store[key].dim() != 3 or len(store[key]) != len(gauge) or store[key].size(2) < group.dim:
+                raise ValueError(f"{key} must hold a matrix for each of {len(gauge)} nodes, with {group.dim} columns, got {list(store[key].shape)}.")
         if "sensor_frame" in store:
-            check_frames(store.sensor_frame, group, "sensor_frame", len(gauge), values=False)
-            store.sensor_frame = inverse.to(store.sensor_frame) @ store.sensor_frame
+            store.sensor_frame = embed(inverse, store.sensor_frame.size(1)).to(store.sensor_frame) @ store.sensor_frame
         if "basis" in store:
-            if store.basis.dim() != 3 or store.basis.shape[::2] != (len(gauge), group.dim):
-                raise ValueError(f"basis must be [{len(gauge)}, D, {group.dim}], got {list(store.basis.shape)}.")
-            store.basis = store.basis @ gauge.to(store.basis)
-        store.gauge = store.gauge @ gauge.to(store.gauge) if "gauge" in store else gauge
+            store.basis = store.basis @ embed(gauge, store.basis.size(2)).to(store.basis)
+        store.gauge = store.gauge @ embed(gauge, store.gauge.size(2)).to(store.gauge) if "gauge" in store else gauge
         record_slices(data, store, ["gauge"], "node")
     return data
 
@@ -161,7 +162,7 @@ def _turn(store: BaseStorage, key: str, rep: Rep, group: Group, inverse: Tensor,
             f"{key} has a type, so it needs a row for each of the {len(inverse)} {level}s, but its shape is "
             f"{list(value.shape)}. A value of the whole graph has no frame: drop its type."
         )
-    return rep.act(inverse, value)
+    return rep.act(embed(inverse, rep.group.dim), value)
 
 
 def _check_undeclared(store: BaseStorage, types: dict[str, Rep], num_nodes: int) -> None:

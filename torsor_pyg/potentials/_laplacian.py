@@ -127,10 +127,11 @@ def _read(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:
     rep = declared_types(data, data.stores[0]).get("x") if irreps is None else Rep(irreps)
     if rep is None:
         raise ValueError("The field has no type. Pass irreps, such as '1x1o' or 'SO2:1x1', or set data.x_irreps.")
-    if not contains(rep.group, potential.group):
+    if rep.group.dim != potential.group.dim or not contains(rep.group, potential.group):
         raise ValueError(
             f"'{rep}' is a type of {rep.group}, but the potential lies in {potential.group}. Use one of its types."
         )
+    rep._require_lengths("The connection Laplacian")
     return potential, weight, rep
 
 

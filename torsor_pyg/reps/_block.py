@@ -1,5 +1,6 @@
 """The building block of a feature type: one representation, which a type repeats once for each channel."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -9,36 +10,44 @@ import numpy as np
 from torch import Tensor
 
 from ..groups import Group
+from ..groups._base import is_built_in, is_orthogonal
 
 
 class Block(ABC):
-    """A representation of ``group`` on ``dim`` numbers. Blocks with equal keys have equal matrices."""
+    """A representation of ``group`` on ``dim`` numbers. Blocks with equal keys have equal matrices.
+
+    Attributes:
+        trivial: Whether it is a scalar.
+        permutes: Whether its matrices are permutations, as a scalar's are. Elementwise functions commute with those.
+    """
 
     trivial = False
+    permutes = False
 
     def __init__(self, group: Group, name: str, dim: int, key: Hashable) -> None:
         self.group, self.name, self.dim, self.key = group, name, dim, key
 
     @abstractmethod
     def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
-        """ρ(g), from ``[N, d, d]`` to ``[N, dim, dim]``.
+        """ρ(g), from ``[N, d, d]`` to ``[N, dim, dim]``. Blocks that get the same ``g`` share work in ``memo``."""
 
-        Blocks that are given the same ``g`` share work in ``memo``.
-        """
+    def operator(self, g: Tensor, memo: dict[Any, Any]) -> Tensor | None:
+        """ρ(g) in the cheapest form that `ops.transport` takes."""
+        return None if self.trivial else self.matrix(g, memo)
 
     def known_maps(self, inputs: tuple["Block", ...]) -> np.ndarray | None:
         """`equivariant_maps` into this block, where a closed form saves solving for them."""
         return None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Block) and (self.group, self.key) == (other.group, other.key)
+        return isinstance(other, Block) and self.key == other.key and self.group == other.group
 
     def __hash__(self) -> int:
         return hash((self.group, self.key))
 
 
 class Trivial(Block):
-    trivial = True
+    trivial = permutes = True
 
     def __init__(self, group: Group, name: str = "trivial") -> None:
         super().__init__(group, name, 1, "trivial")
@@ -55,20 +64,38 @@ class Standard(Block):
         return g
 
 
+class Product(Block):
+    """The Kronecker product of two blocks."""
+
+    def __init__(self, first: Block, second: Block) -> None:
+        super().__init__(first.group, f"({first.name}⊗{second.name})", first.dim * second.dim, (first.key, "⊗", second.key))
+        self.factors = first, second
+
+    def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
+        a, b = (block.matrix(g, memo) for block in self.factors)
+        return (a[:, :, None, :, None] * b[:, None, :, None, :]).flatten(3).flatten(1, 2)
+
+
+@functools.cache
+def keeps_lengths(block: Block) -> bool:
+    return block.permutes or is_orthogonal(block.matrix(block.group._probes(), {}))
+
+
 Parser = Callable[[Group, str], Block | None]
 
-_PARSERS: dict[str, tuple[Parser, str]] = {}
+_PARSERS: list[tuple[str | type[Group], Parser, str]] = []
 
 
-def register(groups: str, parser: Parser, hint: str) -> None:
-    """Offer more blocks for the groups whose names match the pattern. ``hint`` says how they are written."""
-    _PARSERS[groups] = parser, hint
+def register(groups: str | type[Group], parser: Parser, hint: str) -> None:
+    """Offer more blocks for a class of groups, or for those whose names match. ``hint`` says how they are written."""
+    _PARSERS.append((groups, parser, hint))
 
 
+@functools.cache
 def parse_block(group: Group, name: str) -> Block:
     hints = ["'trivial'", "'standard'"]
-    for groups, (parser, hint) in _PARSERS.items():
-        if re.fullmatch(groups, group.name):
+    for groups, parser, hint in _PARSERS:
+        if isinstance(group, groups) if isinstance(groups, type) else re.fullmatch(groups, group.name) and is_built_in(group):
             if block := parser(group, name):
                 return block
             hints.append(hint)

@@ -4,8 +4,10 @@ import functools
 
 import numpy as np
 
-from ..groups._base import probes
-from ._block import Block
+from ._block import Block, Product
+
+# The most entries of a map that is solved for. The work grows with their cube.
+MAX_ENTRIES = 4096
 
 
 @functools.cache
@@ -15,11 +17,19 @@ def equivariant_maps(inputs: tuple[Block, ...], output: Block) -> np.ndarray:
     The maps are orthogonal to each other, and scaled like the identity. Stored weights are coordinates in this basis,
     so it depends on the space alone and not on the solver.
     """
-    if (known := output.known_maps(inputs)) is not None:
-        return known
-    g = probes(output.group)
+    inputs = tuple(factor for block in inputs for factor in (block.factors if isinstance(block, Product) else [block]))
+    size = output.dim * int(np.prod([block.dim for block in inputs]))
+    if len(inputs) == 1 or size <= MAX_ENTRIES or not output.permutes:
+        known = output.known_maps(inputs)
+        if known is not None:
+            return known
+    if size > MAX_ENTRIES:
+        raise ValueError(
+            f"A map from {' ⊗ '.join(block.name for block in inputs)} to {output.name} of {output.group} has {size} entries, "
+            f"and the limit is {MAX_ENTRIES}. Use smaller representations, or PointwiseActivation on regular ones."
+        )
+    g = output.group._probes()
     factors = [output.matrix(g, {}), *(block.matrix(output.group.inverse(g), {}).mT for block in inputs)]
-    size = int(np.prod([factor.size(1) for factor in factors]))
     gram = np.zeros((size, size))
     for matrices in zip(*factors, strict=True):
         defect = functools.reduce(np.kron, [matrix.numpy() for matrix in matrices]) - np.eye(size)

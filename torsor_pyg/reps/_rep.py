@@ -1,7 +1,7 @@
 """Feature types."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -10,14 +10,21 @@ from torch import Tensor
 
 from ..groups import Group, get_group
 from ..ops import full_precision
-from ._block import Block, parse_block
+from ._block import Block, keeps_lengths, parse_block
+from ._custom import Representation, custom_block
+from ._wigner import Wigner
 
 
 class Rep:
     """A feature type: how a group acts on a flat feature vector.
 
     A bare e3nn string or `Irreps`, such as ``"16x0e+8x1o"``, is an O(3) type. Other types name their group, as in
-    ``"SO2:8x0+4x1"``. Each term holds its channels one after another, as in e3nn.
+    ``"SO2:8x0+4x1"`` or ``"C8:4xregular"``. Each term holds its channels one after another, as in e3nn.
+
+    Args:
+        irreps: The type.
+        group: The group, in place of a prefix. This is how a group of your own comes in.
+        representations: Representations of your own by name, each a function from ``[N, d, d]`` to ``[N, m, m]``.
 
     Attributes:
         group: The group that acts.
@@ -29,26 +36,41 @@ class Rep:
     _terms: tuple[tuple[int, Block], ...]
     _prefixed: bool
 
-    def __init__(self, irreps: "RepLike") -> None:
-        if not isinstance(irreps, str | Rep | o3.Irreps | o3.Irrep):
+    def __init__(
+        self,
+        irreps: "RepLike",
+        *,
+        group: str | Group | None = None,
+        representations: Mapping[str, Representation] | None = None,
+    ) -> None:
+        if isinstance(irreps, Rep) and group is None and representations is None:
+            self._fill(irreps._terms, irreps._prefixed)
+            return
+        if not isinstance(irreps, str | o3.Irreps | o3.Irrep):
             count = irreps if isinstance(irreps, int) else 16
             raise ValueError(
                 f"A feature type says how the features turn, and {irreps!r} does not. Write a string: '{count}x0e' for "
                 f"{count} scalars, '16x0e+8x1o' for scalars and 3D vectors, 'SO2:8x0+4x1' for scalars and 2D vectors."
             )
         prefix, colon, body = str(irreps).rpartition(":")
-        self.group = get_group(prefix if colon else "O3")
-        self._prefixed = bool(colon)
+        found = get_group(group or (prefix if colon else "O3"))
+        if colon and prefix.strip() != found.name:
+            raise ValueError(f"The type {str(irreps)!r} names {prefix}, but group is {found}. Drop the prefix.")
+        own = {name: custom_block(found, name, function) for name, function in (representations or {}).items()}
         terms = []
         for term in body.split("+"):
             match = re.fullmatch(r"\s*(?:(\d+)\s*x\s*)?(\w+)\s*", term)
             if not match:
                 raise ValueError(f"Cannot read {term!r} in the type {str(irreps)!r}. Write terms like '16x0e+8x1o'.")
-            terms.append((int(match[1] or 1), parse_block(self.group, match[2])))
-        self._terms = tuple(term for term in terms if term[0])
-        self.dim = sum(channels * block.dim for channels, block in self._terms)
-        if not self.dim:
+            terms.append((int(match[1] or 1), own.get(match[2]) or parse_block(found, match[2])))
+        if not any(channels for channels, _ in terms):
             raise ValueError(f"The type {str(irreps)!r} has no channels. Give it at least one.")
+        self._fill(terms, bool(colon or group))
+
+    def _fill(self, terms: Sequence[tuple[int, Block]], prefixed: bool) -> None:
+        self._terms, self._prefixed = tuple(term for term in terms if term[0]), prefixed
+        self.group = terms[0][1].group
+        self.dim = sum(channels * block.dim for channels, block in terms)
 
     def act(self, g: Tensor, x: Tensor) -> Tensor:
         """ρ(g) x, row by row.
@@ -63,14 +85,31 @@ class Rep:
                 f"The type '{self}' needs one {self.group.dim}×{self.group.dim} matrix for each row of the features "
                 f"{list(x.shape)}, got {list(g.shape)}."
             )
-        pairs = zip(self._split(x), self._matrices(g.to(x)), strict=True)
         with full_precision(x):
-            return self._join([f if m is None else (f.flatten(1, -2) @ m.mT).view_as(f) for f, m in pairs])
+            operators = self._operators(g.to(x.device, torch.promote_types(x.dtype, torch.float32)))
+            return self._join([_apply(operator, part) for operator, part in zip(operators, self._split(x), strict=True)])
 
-    def _matrices(self, g: Tensor) -> list[Tensor | None]:
-        """ρ(g) for each term, or None where it is the identity."""
+    def _operators(self, g: Tensor) -> list[Tensor | None]:
+        """ρ(g) for each term, as `ops.transport` takes it."""
         memo: dict[Any, Any] = {}
-        return [None if block.trivial else block.matrix(g, memo) for _, block in self._terms]
+        return [block.operator(g, memo) for _, block in self._terms]
+
+    def _require_lengths(self, user: str) -> None:
+        for _, block in self._terms:
+            if not keeps_lengths(block):
+                raise ValueError(
+                    f"{user} rests on the lengths of features, but the '{block.name}' in '{self}' is not orthogonal, so its "
+                    "norm depends on the gauge. Map to orthogonal types first, such as 'trivial'."
+                )
+
+    def _require_permutations(self, user: str) -> None:
+        for _, block in self._terms:
+            if not block.permutes:
+                raise ValueError(
+                    f"{user} acts on single components, which for the '{block.name}' in '{self}' depend on the choice of "
+                    "frames. It needs a permutation representation, such as 'regular' or scalars; NormActivation and "
+                    "the mean serve the others."
+                )
 
     def _split(self, x: Tensor) -> list[Tensor]:
         """Views ``[..., channels, block.dim]`` of each term."""
@@ -112,12 +151,23 @@ class Rep:
 RepLike: TypeAlias = str | Rep | o3.Irreps
 
 
+def _apply(operator: Tensor | None, part: Tensor) -> Tensor:
+    if operator is None:
+        return part
+    rows = part.flatten(1, -2)
+    turned = rows @ operator.to(part.dtype).mT if operator.is_floating_point() else rows.gather(2, operator.long().expand_as(rows))
+    return turned.view_as(part)
+
+
 def from_terms(like: Rep, terms: Sequence[tuple[int, Block]]) -> Rep:
-    """A type of the same group as ``like``, with the given numbers of channels of each block."""
-    body = "+".join(f"{channels}x{block.name}" for channels, block in terms)
-    return Rep(f"{like.group}:{body}" if like._prefixed else body)
+    """The type with these numbers of channels of these blocks, written with a prefix if ``like`` is."""
+    rep = Rep.__new__(Rep)
+    rep._fill(terms, like._prefixed)
+    return rep
 
 
 def as_irreps(rep: Rep) -> o3.Irreps | None:
     """The same type as e3nn writes it, if it is one of e3nn's."""
-    return o3.Irreps([(n, block.key) for n, block in rep._terms]) if rep.group == get_group("O3") else None
+    if all(isinstance(block, Wigner) and block.parity for _, block in rep._terms):
+        return o3.Irreps([(channels, block.key) for channels, block in rep._terms])
+    return None

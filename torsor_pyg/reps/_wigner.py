@@ -73,7 +73,7 @@ class Wigner(Block):
         super().__init__(group, name, 2 * degree + 1, (degree, parity))
         self.degree, self.parity = degree, parity
         self.pseudo = parity == -((-1) ** degree)
-        self.trivial = degree == 0 and not self.pseudo
+        self.trivial = self.permutes = degree == 0 and not self.pseudo
 
     def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
         out = _polynomial(self.degree, g, memo)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from ..groups._base import embed
 from ..potentials._check import choose
 from ..potentials._gauge import Types
 from ..potentials._view import Potential
@@ -66,7 +67,7 @@ def assert_gauge_equivariant(
         if len(types) != len(outputs):  # type: ignore[arg-type]
             raise ValueError(f"The function has {len(outputs)} outputs, so irreps_out needs as many entries.")
         for other in gauged:
-            inverse = potential.group.inverse(other.gauge)[_owners(data, per, potential.num_nodes)]
+            inverse = torch.linalg.inv(other.gauge.double()).to(other.gauge)[_owners(data, per, potential.num_nodes)]
             for index, (before, after, kind) in enumerate(zip(outputs, _call(function, other), types, strict=True)):  # type: ignore[arg-type]
                 name = "The output" if len(outputs) == 1 else f"Output {index}"
                 _compare(name, before, after, None if kind is None else Rep(kind), inverse, rtol)
@@ -106,7 +107,7 @@ def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse:
                 f"{name} has {len(before)} rows where {len(inverse)} were expected. Set per to what a row is."
             )
         labels = [f"in its term {channels}x{block.name}" for channels, block in rep._terms]
-        terms = list(zip(labels, rep._split(rep.act(inverse, before)), rep._split(after), strict=True))
+        terms = list(zip(labels, rep._split(rep.act(embed(inverse, rep.group.dim), before)), rep._split(after), strict=True))
     for label, expected, got in terms:
         # Each term has its own scale, so that large scalars cannot hide small vectors that are wrong.
         error = float((got - expected).norm() / torch.maximum(expected.norm(), 1e-3 * before.norm()))

@@ -2,6 +2,8 @@
 
 from ._coalesce import Coalesce
 from ._drop_edges import DropEdges
+from ._edge_direction import EdgeDirection
+from ._tangent_frames import TangentFrames
 from ._perturb_potential import PerturbPotential
 from ._project_potential import ProjectPotential
 from ._proximity import KNNGraph, RadiusGraph
@@ -15,7 +17,9 @@ __all__ = [
     "Coalesce",
     "DropEdges",
     "DropViews",
+    "EdgeDirection",
     "KNNGraph",
+    "TangentFrames",
     "PerturbPotential",
     "ProjectPotential",
     "RadiusGraph",

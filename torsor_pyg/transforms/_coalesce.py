@@ -71,11 +71,15 @@ def _means(edges: EdgeSet, first: Tensor, merged: Tensor) -> Tensor:
     weight = weight + (scatter(weight, pair)[pair] == 0)  # Measurements that all weigh nothing count alike.
     ascending = turn(psi.double(), flipped)
     both_ways = (ascending + turn(ascending, loop)) / 2  # A merged loop has to be its own inverse.
-    mean = scatter(both_ways * (weight / scatter(weight, pair)[pair])[:, None, None], pair)[changing]
+    share = (weight / scatter(weight, pair)[pair])[:, None, None]
+    mean, mean_of_inverses = (scatter(m * share, pair)[changing] for m in (both_ways, torch.where(loop[:, None, None], both_ways, group.inverse(ascending))))
 
-    favoured = torch.where(loop[:, None, None], torch.eye(group.dim).to(mean), ascending)[earliest[changing]]
-    nearest, nudged = group.project(mean), group.project(mean + 1e-5 * favoured)
-    tied = torch.linalg.matrix_norm(nearest - nudged, keepdim=True) > 1e-2
-    means = ascending[earliest].index_copy(0, changing, torch.where(tied, nudged, nearest))
+    identity, merged_loop = torch.eye(group.dim).to(mean), loop[earliest[changing], None, None]
+    favoured = torch.where(merged_loop, identity, ascending[earliest[changing]])
+    nearest = group._mean(mean, mean_of_inverses)
+    nudged = group._mean(mean.lerp(favoured, 1e-5), mean_of_inverses.lerp(group.inverse(favoured), 1e-5))
+    nearest = torch.where(torch.linalg.matrix_norm(nearest - nudged, keepdim=True) > 1e-2, nudged, nearest)
+    nearest = torch.where(merged_loop & (torch.linalg.matrix_norm(nearest @ nearest - identity, keepdim=True) > 1e-4), identity, nearest)
+    means = ascending[earliest].index_copy(0, changing, nearest)
     changed = torch.isin(pair[first], changing)[:, None, None]
     return torch.where(changed, turn(means[pair[first]], flipped[first]).to(psi.dtype), psi[first])

@@ -10,7 +10,7 @@ from torch_geometric.data.storage import BaseStorage
 
 from ..groups import Group, get_group
 from ..potentials._attributes import Graph, count_nodes, edge_keys, endpoints, potential_of
-from ..potentials._batch import is_batch, record_slices
+from ..potentials._batch import forget, is_batch, record_slices
 from ..potentials._check import check_edge_index
 from ..potentials._tensors import plain_index
 
@@ -81,6 +81,14 @@ def put(data: Graph, store: BaseStorage, edge_index: Tensor, values: Mapping[str
             order = graph.argsort(stable=True)
             store.update({"edge_index": edge_index[:, order], **{key: take(data, store, key, order) for key in values}})
         record_slices(data, store, ["edge_index", *values], "edge")
+
+
+def replace_edges(data: Graph, edge_index: Tensor, edge_psi: Tensor) -> None:
+    """Give a homogeneous graph new edges, and drop everything that was stored about the old ones."""
+    store = data.stores[0]
+    stale = edge_keys(data, store) if "edge_index" in store else []
+    forget(data, store, [name for key in stale for name in (key, f"{key}_irreps") if name in store])
+    put(data, store, edge_index, {"edge_psi": edge_psi})
 
 
 def keep(data: Graph, edges: EdgeSet, mask: Tensor) -> None:

@@ -11,7 +11,7 @@ from torch_geometric.transforms import BaseTransform
 from ..potentials import from_basis
 from ..potentials._attributes import edge_keys, named_group
 from ..potentials._batch import forget
-from ._edges import put
+from ._edges import replace_edges
 
 
 class KNNGraph(BaseTransform):
@@ -80,13 +80,15 @@ def _connect(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> Data:
         raise ValueError(
             f"pos must hold one finite point for each of the {len(data.basis)} bases, got {list(data.pos.shape)}."
         )
-    points, store = data.pos.detach().double().cpu().numpy(), data.stores[0]
+    edge_index = search_each_graph(data, search)
+    replace_edges(data, edge_index, from_basis(edge_index, data.basis, group=named_group(data, data.stores[0])))
+    return data
+
+
+def search_each_graph(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
+    """The edges that ``search`` finds among each graph's points."""
+    points = data.pos.detach().double().cpu().numpy()
     graph = np.zeros(len(points), int) if data.batch is None else data.batch.cpu().numpy()
     members = np.split(graph.argsort(stable=True), np.bincount(graph).cumsum())
     found = [nodes[search(points[nodes])] for nodes in members if len(nodes)]
-    edge_index = torch.from_numpy(np.hstack([np.zeros((2, 0), np.int64), *found])).to(data.pos.device)
-
-    stale = edge_keys(data, store) if "edge_index" in store else []
-    forget(data, store, [name for key in stale for name in (key, f"{key}_irreps") if name in store])
-    put(data, store, edge_index, {"edge_psi": from_basis(edge_index, data.basis, group=named_group(data, store))})
-    return data
+    return torch.from_numpy(np.hstack([np.zeros((2, 0), np.int64), *found])).to(data.pos.device)

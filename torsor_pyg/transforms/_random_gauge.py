@@ -3,7 +3,7 @@
 from torch_geometric.transforms import BaseTransform
 
 from ..groups import Group, get_group
-from ..groups._base import contains
+from ..groups._base import contains, is_built_in
 from ..potentials._attributes import Graph, count_nodes, num_graphs, potential_stores, setting, structure_group
 from ..potentials._batch import is_batch, record_slices
 from ..potentials._gauge import Types, apply_gauge, gauge_groups, given_types
@@ -51,8 +51,9 @@ class RandomGauge(BaseTransform):
                 dtype = x.dtype if x is not None and x.is_floating_point() else None
                 store.edge_psi = group.identity(store.edge_index.size(1), dtype=dtype, device=store.edge_index.device)
                 record_slices(data, store, ["edge_psi"], "edge")
-            if setting(data, store, "group") is None and (started or contains(group, structure_group(data, store))):
-                store.group = [group.name] * num_graphs(data) if is_batch(data) else group.name
+            if setting(data, store, "group") is None and (started or (group.dim == store.edge_psi.size(-1) and contains(group, structure_group(data, store)))):
+                name = group.name if is_built_in(group) else group
+                store.group = [name] * num_graphs(data) if is_batch(data) else name
                 record_slices(data, store, ["group"], "graph")
 
     def __repr__(self) -> str:

@@ -1,0 +1,200 @@
+"""What all the convolutions share: their checks, the aggregation, the root term, the bias and the choice of path."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from e3nn import o3
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import scatter
+
+from ..groups import Group
+from ..ops import Edges, can_fuse, full_precision
+from ..potentials._check import choose
+from ..potentials._tensors import working_precision
+from ..reps import Rep, RepLike
+from ..reps._block import parse_block
+from ..reps._rep import as_irreps, from_terms
+from ._checks import Check, Checker
+from ._linear import Intertwiners, Linear, check_reachable, pack, unpack
+
+Aggregation = Literal["mean", "sum", "add", "max"]
+Flow = Literal["source_to_target", "target_to_source"]
+Features = Tensor | tuple[Tensor | None, Tensor | None]
+
+
+class Inputs(NamedTuple):
+    """A call's checked arguments. ``sent`` and ``own`` are the features of the sending and the receiving side."""
+
+    sent: Tensor
+    own: Tensor | None
+    edge_index: Tensor
+    edge_psi: Tensor
+    edge_weight: Tensor | None
+    size: tuple[int, int]
+    bipartite: bool
+    dtype: torch.dtype
+
+
+class Convolution(MessagePassing):
+    """A subclass supplies `message`, and `_fused` if the kernel can do the same work."""
+
+    # The class whose message-passing methods `_fused` stands in for.
+    _fuses: ClassVar[type | None] = None
+
+    def __init__(
+        self,
+        irreps_in: RepLike | tuple[RepLike, RepLike],
+        irreps_out: RepLike,
+        aggr: Aggregation,
+        flow: Flow,
+        check: Check,
+    ) -> None:
+        choose("aggr", aggr, Aggregation, " Others depend on the choice of frames.")
+        choose("flow", flow, Flow)
+        super().__init__(aggr=aggr, flow=flow, node_dim=0)
+        sides = irreps_in if type(irreps_in) is tuple else (irreps_in, irreps_in)
+        self._sender, self._receiver = (0, 1) if flow == "source_to_target" else (1, 0)
+        self.irreps_in, self.irreps_root = Rep(sides[self._sender]), Rep(sides[self._receiver])
+        self.irreps_out = Rep(irreps_out)
+        self.group: Group = self.irreps_in.group
+        self._checker = Checker(check)
+
+    def _add_weights(self, messages: Rep | None, *, root_weight: bool, bias: bool) -> None:
+        """Make K for messages of that type, if they are not the output already, and the root term and the bias."""
+        out = self.irreps_out
+        if self.aggr == "max":
+            (messages or out)._require_permutations("aggr='max'")
+        self._lin_maps = None if messages is None else Intertwiners(messages, out)
+        self._root_maps = Intertwiners(self.irreps_root, out) if root_weight else None
+        if self._lin_maps is not None:
+            check_reachable(self.irreps_in, out, *filter(None, (self._lin_maps, self._root_maps)))
+        self.lin = None if messages is None else _linear(messages, out)
+        self.lin_root = _linear(self.irreps_root, out) if root_weight else None
+        self._bias_maps = Intertwiners(from_terms(out, [(1, parse_block(out.group, "trivial"))]), out)
+        count = sum(self._bias_maps.sizes)
+        self.bias = torch.nn.Parameter(torch.zeros(count)) if bias and count else None
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh."""
+        for module in self.modules():
+            if isinstance(module, o3.Linear):
+                torch.nn.init.normal_(module.weight)  # e3nn's layer cannot reset itself.
+            elif module is not self and hasattr(module, "reset_parameters"):
+                module.reset_parameters()
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+        self._checker.passed = False
+
+    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int, edge_weight: Tensor | None = None) -> Tensor:
+        """The weighted sum, mean or maximum of the messages into each node, and zero where there are none."""
+        weighted = inputs if edge_weight is None else inputs * edge_weight[:, None]
+        out = scatter(weighted, index, 0, dim_size, "max" if self.aggr == "max" else "sum")
+        return out * mean_factors(index, edge_weight, dim_size, out)[0][:, None] if self.aggr == "mean" else out
+
+    def update(self, inputs: Tensor) -> Tensor:
+        """K, applied to the aggregated messages."""
+        return inputs if self.lin is None else _call(self.lin, inputs)
+
+    def _read(
+        self, x: Features, edge_index: Tensor, edge_psi: Tensor, edge_weight: Tensor | None, size: tuple[int, int] | None
+    ) -> Inputs:
+        bipartite = isinstance(x, tuple | list)
+        sides: list[Any] = list(x) if isinstance(x, tuple | list) else [x, x]
+        size = self._count_nodes(sides, size, bipartite)
+        edge_index = self._checker(self.group, edge_index, edge_psi, edge_weight, size, bipartite=bipartite)
+        sent, own = (None if sides[i] is None else working_precision(sides[i]) for i in (self._sender, self._receiver))
+        assert sent is not None
+        weight = None if edge_weight is None else edge_weight.to(sent)
+        return Inputs(sent, own, edge_index, edge_psi.to(sent), weight, size, bipartite, sides[self._sender].dtype)
+
+    def _convolve(self, call: Inputs, **kwargs: Any) -> Tensor:
+        with full_precision(call.sent):
+            if self._can_fuse(call, kwargs):
+                sender, receiver = call.edge_index[self._sender], call.edge_index[self._receiver]
+                edges = Edges.sort(sender, receiver, call.size[self._sender], call.size[self._receiver])
+                packed = pack(self.irreps_in, call.sent)
+                parts = self._fused(call, packed, edges, **kwargs)
+                if self._root_maps is not None:
+                    own = pack(self.irreps_root, call.own) if call.bipartite else packed  # type: ignore[arg-type]
+                    parts = self._root_maps.apply(self.lin_root.weight, own, parts)  # type: ignore[union-attr]
+                out = unpack(parts)
+            else:
+                sides = (call.sent, call.own) if self._sender == 0 else (call.own, call.sent)
+                kwargs = {"edge_psi": call.edge_psi, "edge_weight": call.edge_weight, **kwargs}
+                out = self.propagate(call.edge_index, call.size, x=sides if call.bipartite else call.sent, **kwargs)
+                if self.lin_root is not None:
+                    out = out + _call(self.lin_root, call.own)  # type: ignore[arg-type]
+            if self.bias is not None:
+                out = out + unpack(self._bias_maps.apply(self.bias, [out.new_ones(1, 1, 1)]))
+        return out.to(call.dtype)
+
+    def _to_receiver(self, edge_psi: Tensor) -> Tensor:
+        return self.group.inverse(edge_psi) if self._sender == 0 else edge_psi
+
+    def _count_nodes(self, sides: list[Any], size: tuple[int, int] | None, bipartite: bool) -> tuple[int, int]:
+        self.irreps_in._check(sides[self._sender])
+        if self.lin_root is not None:
+            self.irreps_root._check(sides[self._receiver], "the receiving side of x")
+        if any(side is not None and side.dim() != 2 for side in sides):
+            raise ValueError("x must have shape [N, dim]. Join several graphs with PyG's Batch instead of stacking them.")
+        if self.decomposed_layers != 1:
+            raise ValueError("decomposed_layers would cut vectors into pieces that cannot be transported. Leave it at 1.")
+        if size is None and sides[self._receiver] is None:
+            raise ValueError("The receiving side of x is None, so pass size=(number of sources, number of targets).")
+        counts = [size[i] if size is not None and side is None else side.size(0) for i, side in enumerate(sides)]
+        if size is not None and any(given not in (None, count) for given, count in zip(size, counts, strict=True)):
+            advice = "" if bipartite else " For a bipartite graph, pass x=(x_source, x_target)."
+            raise ValueError(f"size is {tuple(size)}, but x has rows for {tuple(counts)} nodes.{advice}")
+        return counts[0], counts[1]
+
+    def _can_fuse(self, call: Inputs, kwargs: dict[str, Any]) -> bool:
+        """Whether the kernel can serve, and nothing expects the message-passing methods or the linear modules to run."""
+        if self._fuses is None or self.explain or self.aggr == "max" or not can_fuse(call.sent):
+            return False
+        # The kernel has no gradient to the weight of a permutation.
+        learned = any(isinstance(value, Tensor) and value.requires_grad for value in (call.edge_weight, *kwargs.values()))
+        terms = (*self.irreps_in._terms, *self.irreps_out._terms)
+        if learned and torch.is_grad_enabled() and any(block.permutes and not block.trivial for _, block in terms):
+            return False
+        for step in ("propagate", "message", "aggregate", "update"):
+            if step in self.__dict__ or getattr(type(self), step) is not getattr(self._fuses, step):
+                return False
+        for step in ("propagate", "message", "aggregate"):
+            if getattr(self, f"_{step}_forward_pre_hooks") or getattr(self, f"_{step}_forward_hooks"):
+                return False
+        return all(lin is None or _is_untouched(lin) for lin in (self.lin, self.lin_root))
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Keep PyG's own `propagate`. Its generated one has a fixed signature, which subclasses could not extend."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}('{self.irreps_in}', '{self.irreps_out}', aggr={self.aggr!r})"
+
+
+def mean_factors(receiver: Tensor, weight: Tensor | None, count: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """1 / c_v, or 0 where c_v is 0, and the mask of those nodes."""
+    total = scatter(like.new_ones(receiver.size(0)) if weight is None else weight, receiver, 0, count, "sum")
+    alone = total == 0
+    return total.masked_fill(alone, 1).reciprocal().masked_fill(alone, 0), alone
+
+
+def _linear(rep_in: Rep, rep_out: Rep) -> Any:
+    irreps_in, irreps_out = as_irreps(rep_in), as_irreps(rep_out)
+    if irreps_in is None or irreps_out is None:
+        lin = Linear(rep_in, rep_out, _partial=True)
+    else:
+        lin = o3.Linear(irreps_in, irreps_out, _optimize_einsums=False)
+    vars(lin)["_torsor_built"] = True  # The fused path knows the layout of these weights, and not of a replacement's.
+    return lin
+
+
+def _is_untouched(lin: torch.nn.Module) -> bool:
+    hooks = lin._forward_pre_hooks or lin._forward_hooks or lin._backward_pre_hooks or lin._backward_hooks
+    return hasattr(lin, "_torsor_built") and not hooks
+
+
+def _call(lin: Any, x: Tensor) -> Tensor:
+    return lin(x, lin.weight.to(x.dtype)) if isinstance(lin, o3.Linear) and lin.weight.dtype != x.dtype else lin(x)

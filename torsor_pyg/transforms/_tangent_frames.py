@@ -1,0 +1,92 @@
+"""Tangent frames on a surface, and the discrete Levi-Civita potential between them."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from ..potentials._attributes import num_graphs
+from ..potentials._batch import is_batch, record_slices
+from ..potentials._check import choose
+from ._edges import replace_edges
+from ._normals import cloud_normals, mesh_edges, mesh_normals, unit
+from ._proximity import KNNGraph, search_each_graph
+
+PlaneGroup = Literal["SO2", "O2", None]
+
+
+class TangentFrames(BaseTransform):
+    """Gives a mesh or a point cloud ``basis`` (``[N, 3, 2]``), ``normal``, edges in both directions, ``edge_psi`` and ``group``.
+
+    ψ is the transport by the least rotation between the two normals. A mesh's edges are its faces', and its faces are
+    first wound consistently. Boundaries, degenerate or repeated faces and non-manifold edges are accepted. A cloud's
+    edges join nearest neighbours, and its normals are ``data.normal`` or else estimated, without an orientation.
+
+    Args:
+        group: The default is ``"SO2"`` where the surface has an orientation, and ``"O2"`` where it has none. Set
+            ``"O2"`` for a dataset that holds both kinds, since a batch has one group.
+        k: The number of neighbours in a point cloud.
+    """
+
+    def __init__(self, group: PlaneGroup = None, *, k: int = 10) -> None:
+        choose("group", group, PlaneGroup)
+        self.group, self._neighbours = group, KNNGraph(k, force_undirected=True)
+
+    def forward(self, data: Data) -> Data:
+        pos = data.pos if isinstance(data, Data) else None
+        if pos is None or pos.shape[1:] != (3,) or not pos.is_floating_point() or not pos.isfinite().all():
+            raise ValueError("TangentFrames needs a Data or Batch whose pos holds finite 3D points, [N, 3].")
+        if "basis" in data:
+            raise ValueError("The graph already has a basis, and its typed features would not follow a new one. Delete it first.")
+        points, store = pos.detach().double().cpu().numpy(), data.stores[0]
+        if (face := data.get("face")) is not None:
+            if face.dim() != 2 or len(face) != 3 or ((face < 0) | (face >= len(pos))).any():
+                raise ValueError(f"face must hold triangles, shape [3, F], of vertex numbers below {len(pos)}.")
+            edges = mesh_edges(triangles := face.long().cpu().numpy().T, len(points))
+            normal, oriented = mesh_normals(points, triangles, edges)
+        else:
+            edges = search_each_graph(data, self._neighbours._search).cpu().numpy()
+            normal, oriented = _given_normals(data) if "normal" in data else cloud_normals(points, edges), np.full(len(points), "normal" in data)
+        group = self.group or ("SO2" if oriented.all() else "O2")
+        if group == "SO2" and not oriented.all():
+            raise ValueError("This surface has no orientation, so its potential needs reflections. Use 'O2', or give a cloud its normals.")
+
+        first = unit(np.cross(normal, np.eye(3)[abs(normal).argmin(1)]))
+        basis = np.stack([first, np.cross(normal, first)], 2)
+        source, target = edges
+        mirrored = ~oriented[source] & ((normal[source] * normal[target]).sum(1) < 0)
+        psi = _transport(basis[source], basis[target], unit(points[source] - points[target]), mirrored)
+
+        replace_edges(data, torch.from_numpy(edges).to(pos.device), torch.from_numpy(psi).to(pos))
+        store.update({"basis": torch.from_numpy(basis).to(pos), "normal": torch.from_numpy(normal).to(pos)})
+        store.group = [group] * num_graphs(data) if is_batch(data) else group
+        record_slices(data, store, ["basis", "normal"], "node")
+        record_slices(data, store, ["group"], "graph")
+        return data
+
+    def __repr__(self) -> str:
+        return f"TangentFrames(group={self.group!r}, k={self._neighbours.k})"
+
+
+def _given_normals(data: Data) -> np.ndarray:
+    if data.normal.shape != data.pos.shape or not (data.normal.isfinite().all() and data.normal.any(1).all()):
+        raise ValueError("normal must hold a finite vector, not zero, for each point. Delete it to have normals estimated.")
+    return unit(data.normal.detach().double().cpu().numpy())
+
+
+def _transport(at_source: np.ndarray, at_target: np.ndarray, direction: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    """The rotation, or where ``mirrored`` the reflection, that is nearest to B_uᵀ B_v."""
+    sign = np.where(mirrored, -1.0, 1.0)
+
+    def nearest(m: np.ndarray) -> np.ndarray:
+        return (m[:, 0, 0] + sign * m[:, 1, 1]) + 1j * (m[:, 1, 0] - sign * m[:, 0, 1])
+
+    turn = nearest(at_source.transpose(0, 2, 1) @ at_target)
+    # Between opposite normals every half turn is as short. Take the one about the edge.
+    along = np.einsum("eia,ei,ej,ejb->eab", at_source, direction, direction, at_target)
+    for fallback in (nearest(along), 1):
+        turn = np.where(abs(turn) > 1e-9, turn, fallback)
+    cos, sin = (turn / abs(turn)).real, (turn / abs(turn)).imag
+    return np.stack([cos, -sign * sin, sin, sign * cos], 1).reshape(-1, 2, 2)
