@@ -1,7 +1,7 @@
 """`shrec11.py ROOT [--tune]`: classify SHREC'11's meshes with a gauge CNN, and with the same network on scalars only.
 
 ROOT holds `<class>/<train|test>/*.obj`. Every mesh is randomly rotated and gauged. The inputs are local geometry:
-areas, angle defects, edge lengths and bending. `--tune` trains on 12 meshes a class and scores the other 4 training ones.
+areas, angle defects, edge lengths and bending. `--tune` holds out 4 of each class's 16 training meshes.
 """
 
 import argparse
@@ -32,12 +32,19 @@ def prepare(mesh: Data, label: int, stretch: float) -> Data:
     pos, face = mesh.pos @ turn * (stretch * torch.randn(3)).exp() @ back, mesh.face
     ahead, behind = (pos[face.roll(shift, 0)] - pos[face] for shift in (-1, 1))
     doubled = torch.linalg.cross(ahead, behind).norm(dim=2)
-    area, angles = (scatter(v.flatten(), face.flatten(), dim_size=len(pos)) for v in (doubled, doubled.atan2((ahead * behind).sum(2))))
+    area, angles = (
+        scatter(v.flatten(), face.flatten(), dim_size=len(pos))
+        for v in (doubled, doubled.atan2((ahead * behind).sum(2)))
+    )
     data = EdgeDirection(2)(TangentFrames()(Data(pos=pos / area.mean().sqrt(), face=face, y=torch.tensor([label]))))
 
     source, target = data.edge_index
     along = (data.pos[source] - data.pos[target]) / data.edge_length
-    bending = [(along * data.normal[target]).sum(1), (along * data.normal[source]).sum(1), (data.normal[source] * data.normal[target]).sum(1)]
+    bending = [
+        (along * data.normal[target]).sum(1),
+        (along * data.normal[source]).sum(1),
+        (data.normal[source] * data.normal[target]).sum(1),
+    ]
     data.edge_attr = torch.cat([data.edge_length.log(), 2 * torch.stack(bending, 1)], 1)
     data.x = torch.stack([torch.ones_like(area), (area / area.mean() + 1e-3).log(), 2 * torch.pi - angles], 1)
     return RandomGauge("SO2:3x0")(data)
@@ -48,12 +55,16 @@ class Net(torch.nn.Module):
         super().__init__()
         self.width, edge = 2 * frequency + 1, "SO2:" + "+".join(f"1x{k}" for k in range(frequency + 1))
         self.stem = nn.SteerableConv("SO2:3x0", hidden, edge, edge_dim=4, radial_channels=8, root_weight=True)
-        self.convs = torch.nn.ModuleList(nn.SteerableConv(hidden, hidden, edge, root_weight=True) for _ in range(LAYERS))
+        self.convs = torch.nn.ModuleList(
+            nn.SteerableConv(hidden, hidden, edge, root_weight=True) for _ in range(LAYERS)
+        )
         self.acts = torch.nn.ModuleList(
             torch.nn.Sequential(nn.BatchNorm(hidden), nn.GatedActivation(hidden)) for _ in range(LAYERS + 1)
         )
         self.invariants = nn.Invariants(hidden)
-        self.nodes = torch.nn.Sequential(torch.nn.Linear(self.invariants.out_channels, 128), torch.nn.BatchNorm1d(128), torch.nn.ReLU())
+        self.nodes = torch.nn.Sequential(
+            torch.nn.Linear(self.invariants.out_channels, 128), torch.nn.BatchNorm1d(128), torch.nn.ReLU()
+        )
         self.head = torch.nn.Sequential(torch.nn.BatchNorm1d(128), torch.nn.Dropout(0.2), torch.nn.Linear(128, classes))
 
     def forward(self, data: Data) -> Tensor:
@@ -68,7 +79,9 @@ def run(arm: str, seed: int, copies: list[list[Data]], held: list[Data], classes
     torch.manual_seed(seed)
     net = Net(*ARMS[arm], classes)
     optimizer, steps = Muon(net, 0.02), EPOCHS * (len(copies[0]) // 16)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 30, 1, (1 - step / steps) / 0.7))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / 30, 1, (1 - step / steps) / 0.7)
+    )
     for epoch in range(EPOCHS):
         for data in DataLoader(copies[epoch % COPIES], 16, shuffle=True, drop_last=True):
             optimizer.zero_grad()
@@ -76,7 +89,9 @@ def run(arm: str, seed: int, copies: list[list[Data]], held: list[Data], classes
             optimizer.step()
             schedule.step()
     with torch.no_grad():
-        accuracy = 100 * sum(int((net.eval()(data).argmax(1) == data.y).sum()) for data in DataLoader(held, 40)) / len(held)
+        accuracy = (
+            100 * sum(int((net.eval()(data).argmax(1) == data.y).sum()) for data in DataLoader(held, 40)) / len(held)
+        )
     print(f"{arm}, seed {seed}: {accuracy:.1f}%", flush=True)
     return accuracy
 

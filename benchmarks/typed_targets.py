@@ -43,7 +43,13 @@ def chain() -> Data:
 class Net(torch.nn.Module):
     def __init__(self, example: Data, hidden: str, aggr: str) -> None:
         super().__init__()
-        options = {"irreps_edge": example.edge_dir_irreps, "edge_dim": 1, "radial_channels": 2, "aggr": aggr, "root_weight": True}
+        options = {
+            "irreps_edge": example.edge_dir_irreps,
+            "edge_dim": 1,
+            "radial_channels": 2,
+            "aggr": aggr,
+            "root_weight": True,
+        }
         self.first, self.act = SteerableConv(example.x_irreps, hidden, **options), GatedActivation(hidden)
         self.second = SteerableConv(hidden, example.y_irreps, **options)
 
@@ -53,7 +59,11 @@ class Net(torch.nn.Module):
 
 
 def learn(make: Callable[[], Data], hidden: str, aggr: str, epochs: int = 25) -> float:
-    training, held, gauge = [make() for _ in range(64)], Batch.from_data_list([make() for _ in range(32)]), RandomGauge()
+    training, held, gauge = (
+        [make() for _ in range(64)],
+        Batch.from_data_list([make() for _ in range(32)]),
+        RandomGauge(),
+    )
     net = Net(training[0], hidden, aggr)
     optimizer = torch.optim.Adam(net.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=epochs * 16)

@@ -86,7 +86,9 @@ def train(build: partial[Net], decay: float, data: Data, split: int) -> tuple[fl
             with torch.no_grad():
                 logits = net.eval()(data)
             right, loss = 100.0 * (logits.argmax(1) == data.y), F.cross_entropy(logits[validation], data.y[validation])
-            best = max(best, (float(right[validation].mean()), -float(loss), float(right[test].mean())), key=lambda s: s[:2])
+            best = max(
+                best, (float(right[validation].mean()), -float(loss), float(right[test].mean())), key=lambda s: s[:2]
+            )
     return best[0], best[2]
 
 
@@ -102,7 +104,9 @@ def main() -> None:
             validation, test = torch.tensor([train(build, decay, data, split) for split in range(10)]).T
             print(f"{name} {model} size {size} decay {decay}: validation {validation.mean():.1f}", flush=True)
             figures = {"validation": validation.mean(), "test": test.mean(), "test_std": test.std()}
-            rows.append({"size": size, "decay": decay, **{key: round(float(value), 2) for key, value in figures.items()}})
+            rows.append(
+                {"size": size, "decay": decay, **{key: round(float(value), 2) for key, value in figures.items()}}
+            )
         results[f"{name} {model}"] = max(rows, key=lambda row: row["validation"])
     if not args.tune:
         save("webkb", {**results, "seconds": round(time.perf_counter() - start)})

@@ -95,6 +95,7 @@ def test_a_point_cloud_has_no_faces(tmp_path):
         ("off", OFF[:-5], "cut short"),
         ("off", OFF + "3 0 1 2\n", "longer"),
         ("off", OFF.replace("0.5", "nan"), "vertex 3 is not finite"),
+        ("off", OFF.replace("0.5", "1e40"), "vertex 3 is not finite"),
         ("off", OFF.replace("0.5", "0,5"), "not numbers"),
         ("off", OFF.replace("0 1 5", "0 1 6"), "out of range"),
         ("off", OFF.encode("utf-16"), "UTF-16"),
@@ -108,7 +109,7 @@ def test_a_point_cloud_has_no_faces(tmp_path):
         ("glb", trimesh.creation.box().export(file_type="glb")[:-60], "truncated"),
         ("fbx", "anything", "extension"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_bad_file_is_named_with_its_cause(suffix, content, cause, tmp_path):
     with pytest.raises(ValueError, match=f"modèle 1.{suffix}: .*{cause}"):

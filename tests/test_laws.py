@@ -123,7 +123,9 @@ def test_the_weights_span_exactly_the_null_space_of_the_constraint(rep):
             expected += round(float((full[:, rows, rows].sum(1) * full[:, columns, columns].sum(1)).mean()))
             continue
         a, b = matrices[:, rows][:, :, rows].numpy(), matrices[:, columns][:, :, columns].numpy()
-        system = np.vstack([np.kron(p, np.eye(len(columns))) - np.kron(np.eye(len(rows)), q.T) for p, q in zip(a, b, strict=True)])
+        system = np.vstack(
+            [np.kron(p, np.eye(len(columns))) - np.kron(np.eye(len(rows)), q.T) for p, q in zip(a, b, strict=True)]
+        )
         system = np.linalg.qr(system, mode="r")
         expected += null_space(system * (abs(system) > 1e-9), 1e-9).shape[1]
     maps = torch.stack([torch.func.functional_call(conv.lin, {"weight": w}, identity).T for w in torch.eye(count)])
@@ -136,7 +138,9 @@ def test_the_convolution_is_the_papers_formula_and_equivariant(rep):
     data, conv = graph(rep), scrambled(nn.TorsorConv(rep, rep, aggr="sum", root_weight=True, bias=True))
     messages = data.edge_weight[:, None] * torch.linalg.solve(dense(rep, data.edge_psi), data.x[data.edge_index[0]])
     bias = conv(0 * data.x, data.edge_index, data.edge_psi)
-    expected = conv.lin(torch.zeros_like(data.x).index_add(0, data.edge_index[1], messages)) + conv.lin_root(data.x) + bias
+    expected = (
+        conv.lin(torch.zeros_like(data.x).index_add(0, data.edge_index[1], messages)) + conv.lin_root(data.x) + bias
+    )
     grads = []
     for path in (lambda conv: conv, unfused):
         assert_gauge_equivariant(path(conv), data, rep, rtol=1e-10)
@@ -178,14 +182,20 @@ def test_what_rests_on_a_norm_is_equivariant(rep):
 
 @pytest.mark.parametrize("rep", SKEWED, ids=str)
 def test_or_refuses_and_says_why(rep):
-    for build in (*norm_users(rep), lambda: P.connection_laplacian(graph(rep)), lambda: P.least_frustration(graph(rep))):
+    for build in (
+        *norm_users(rep),
+        lambda: P.connection_laplacian(graph(rep)),
+        lambda: P.least_frustration(graph(rep)),
+    ):
         with pytest.raises(ValueError, match="not orthogonal"):
             build()
 
 
 @pytest.mark.parametrize("rep", [rep for rep in ORTHOGONAL + SKEWED if rep.dim < 25], ids=str)
 def test_products_are_equivariant(rep):
-    data = graph(rep).update({"edge_dir": torch.randn(20, rep.dim), "edge_dir_irreps": rep, "edge_attr": torch.randn(20, 3)})
+    data = graph(rep).update(
+        {"edge_dir": torch.randn(20, rep.dim), "edge_dir_irreps": rep, "edge_attr": torch.randn(20, 3)}
+    )
     assert_gauge_equivariant(nn.TensorProductActivation(rep, channels=2), data, rep, rtol=1e-10, trials=1)
     conv = nn.SteerableConv(rep, rep, rep, edge_dim=3, radial_channels=2, root_weight=True)
     assert_gauge_equivariant(conv, data, rep, rtol=1e-10, trials=1)
@@ -215,12 +225,21 @@ def test_transforms_and_constructions(rep):
 
 @pytest.mark.parametrize(
     ("name", "order", "fingerprint"),
-    [("C8", 8, 0), ("D4", 8, 0), ("D5", 10, 0), ("Tet", 12, 0), ("Oct", 24, 0), ("Ico", 60, 0)],
+    [
+        ("C8", 8, 0.822123),
+        ("D4", 8, 0.716209),
+        ("D5", 10, 0.577121),
+        ("Tet", 12, -0.779516),
+        ("Oct", 24, -6.711944),
+        ("Ico", 60, -4.70346),
+    ],
 )
 def test_the_order_of_each_finite_groups_elements_is_pinned(name, order, fingerprint):
     elements = get_group(name).elements
     assert len(elements) == order and torch.equal(elements[0], torch.eye(elements.size(1)))
-    assert float(elements.flatten() @ torch.arange(float(elements.numel())).square().sin()) == pytest.approx(fingerprint, abs=1e-6)
+    assert float(elements.flatten() @ torch.arange(float(elements.numel())).square().sin()) == pytest.approx(
+        fingerprint, abs=1e-6
+    )
     assert nn.Linear(f"{name}:1xregular", f"{name}:1xregular").weight.numel() == order
 
 

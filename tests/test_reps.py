@@ -8,6 +8,7 @@ from e3nn import o3
 from torsor_pyg.groups import get_group
 from torsor_pyg.potentials import from_angles, from_axis_angle
 from torsor_pyg.reps import Rep, wigner_d
+from torsor_pyg.reps._wigner import _clebsch_gordan
 
 from .helpers import CASES, relative_error, rho
 
@@ -50,10 +51,11 @@ def test_constants_follow_the_device():
 
 
 def test_a_first_call_in_inference_mode_does_not_spoil_training():
+    _clebsch_gordan.cache_clear()
     g = SO3.sample(2)
     with torch.inference_mode():
-        wigner_d(11, g)
-    assert torch.autograd.grad(wigner_d(11, g.requires_grad_()).sum(), g)[0].isfinite().all()
+        wigner_d(3, g)
+    assert torch.autograd.grad(wigner_d(3, g.requires_grad_()).sum(), g)[0].isfinite().all()
 
 
 @pytest.mark.parametrize(("group", "irreps"), CASES)

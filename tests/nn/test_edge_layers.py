@@ -19,7 +19,9 @@ IRREPS = "2x0e+2x1o+1x2e"
 
 
 def points(group="SO3"):
-    data = Data(pos=torch.randn(9, 3), basis=get_group(group).sample(9), x=torch.randn(9, 2), x_irreps="2x0e", group=group)
+    data = Data(
+        pos=torch.randn(9, 3), basis=get_group(group).sample(9), x=torch.randn(9, 2), x_irreps="2x0e", group=group
+    )
     return EdgeDirection(2)(AddSelfLoops()(KNNGraph(3)(data)))
 
 
@@ -27,7 +29,9 @@ def points(group="SO3"):
 def test_a_steered_kernel_turns_scalars_into_vectors(group):
     data = points(group)
     data.edge_attr = data.edge_length
-    assert_gauge_equivariant(nn.SteerableConv("2x0e", IRREPS, data.edge_dir_irreps, edge_dim=1), data, IRREPS, rtol=1e-10)
+    assert_gauge_equivariant(
+        nn.SteerableConv("2x0e", IRREPS, data.edge_dir_irreps, edge_dim=1), data, IRREPS, rtol=1e-10
+    )
 
     conv = nn.SteerableConv("1x0e", "1x1o", data.edge_dir_irreps, aggr="sum")
     torch.nn.init.ones_(conv.lin.weight)
@@ -56,7 +60,10 @@ def test_steered_derivatives_and_edge_features():
     assert "torsor_pyg::transport" in ops_called(lambda: function(*inputs))
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
     assert torch.autograd.grad(function(*inputs).sum(), data.edge_length)[0].any()
-    for direction, length, advice in ((data.edge_dir, None, "edge_dim=1"), (data.edge_dir[:3], data.edge_length, "EdgeDirection")):
+    for direction, length, advice in (
+        (data.edge_dir, None, "edge_dim=1"),
+        (data.edge_dir[:3], data.edge_length, "EdgeDirection"),
+    ):
         with pytest.raises(ValueError, match=advice):
             function(data.x, direction, length)
 
@@ -103,9 +110,15 @@ def test_a_molecule_with_free_single_bonds_and_rigid_double_bonds():
     data, irreps = HeteroData(group="SO2"), {"free": "SO2:2x0+1x1+1x2", "rigid": "SO2:2x0+1x1+1x2"}
     data["free"].update({"x": torch.randn(3, 6), "x_irreps": irreps["free"]})
     data["rigid"].update({"x": torch.randn(20, 6), "x_irreps": irreps["rigid"]})
-    data["free", "single", "free"].update({"edge_index": torch.tensor([[0, 1], [1, 2]]), "edge_psi": from_angles(torch.randn(2))})
-    data["free", "single", "rigid"].update({"edge_index": torch.tensor([[2, 0], [0, 5]]), "edge_psi": from_angles(torch.randn(2))})
-    data["rigid", "double", "rigid"].update({"edge_index": torch.arange(20).view(2, 10), "edge_psi": get_group("C2").sample(10), "group": "C2"})
+    data["free", "single", "free"].update(
+        {"edge_index": torch.tensor([[0, 1], [1, 2]]), "edge_psi": from_angles(torch.randn(2))}
+    )
+    data["free", "single", "rigid"].update(
+        {"edge_index": torch.tensor([[2, 0], [0, 5]]), "edge_psi": from_angles(torch.randn(2))}
+    )
+    data["rigid", "double", "rigid"].update(
+        {"edge_index": torch.arange(20).view(2, 10), "edge_psi": get_group("C2").sample(10), "group": "C2"}
+    )
     data = ToUndirected()(data)
     gauged = RandomGauge()(data)
     validate(gauged)

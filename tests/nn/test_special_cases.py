@@ -31,7 +31,11 @@ def grid(height, width, group):
     """Pixels in row order at (x, y) = (column, row), each joined to its 3×3 block."""
     pos = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1).double()
     edge_index = (torch.cdist(pos, pos, p=math.inf) <= 1).nonzero().T
-    return Data(edge_index=edge_index, edge_psi=from_poses(edge_index, shifts(pos), maps="node_to_world", group=group), group=group)
+    return Data(
+        edge_index=edge_index,
+        edge_psi=from_poses(edge_index, shifts(pos), maps="node_to_world", group=group),
+        group=group,
+    )
 
 
 # ψ_uv is the translation by v - u, so the tap that reads the pixel at +offset has ψ = -offset.
@@ -59,7 +63,10 @@ def test_a_c4_graph_reproduces_a_p4_group_convolution():
     data = grid(5, 6, "SE2").update({"x": field.view(8, 30).T, "x_irreps": "C4:2xregular", "gauge_group": "C4"})
     gauged = RandomGauge()(data)
     assert relative_error(conv(data.x, data.edge_index, data.edge_psi), expected) < 1e-10
-    assert relative_error(conv.irreps_out.act(gauged.gauge, conv(gauged.x, data.edge_index, gauged.edge_psi)), expected) < 1e-10
+    assert (
+        relative_error(conv.irreps_out.act(gauged.gauge, conv(gauged.x, data.edge_index, gauged.edge_psi)), expected)
+        < 1e-10
+    )
 
     before = conv.kernel(TAPS)
     with pytest.raises(ValueError, match="do not obey"):
@@ -116,7 +123,9 @@ def de_haan_basis(n, m, angle):
         c, s = pair(n + m)
         return [torch.stack(rows, 1) for rows in ((c, s), (s, -c))]
     (cm, sm), (cp, sp) = pair(m - n), pair(m + n)
-    return [torch.stack(rows, 1) for rows in ((cm, -sm, sm, cm), (sm, cm, -cm, sm), (cp, sp, sp, -cp), (-sp, cp, cp, sp))]
+    return [
+        torch.stack(rows, 1) for rows in ((cm, -sm, sm, cm), (sm, cm, -cm, sm), (cp, sp, sp, -cp), (-sp, cp, cp, sp))
+    ]
 
 
 @pytest.mark.parametrize(("n", "m"), itertools.product(range(3), repeat=2))
@@ -128,7 +137,10 @@ def test_the_steered_kernel_spans_the_gauge_cnns_solutions(n, m):
     data = EdgeDirection(4)(Data(pos=pos, basis=torch.eye(2).repeat(len(pos), 1, 1), edge_index=edge_index))
     conv = nn.SteerableConv(f"SO2:1x{n}", f"SO2:1x{m}", data.edge_dir_irreps)
     args = torch.eye(dim).repeat(22, 1), edge_index, torch.eye(2).repeat(11 * dim, 1, 1), data.edge_dir
-    kernels = [torch.func.functional_call(conv, {"lin.weight": w}, args)[11 * dim :] for w in torch.eye(conv.lin.weight.numel())]
+    kernels = [
+        torch.func.functional_call(conv, {"lin.weight": w}, args)[11 * dim :]
+        for w in torch.eye(conv.lin.weight.numel())
+    ]
     ours = torch.stack([kernel.view(11, dim, -1).mT.flatten() for kernel in kernels], 1)
     theirs = torch.stack([basis.flatten() for basis in de_haan_basis(n, m, angle)], 1)
     assert ours.shape == theirs.shape

@@ -131,7 +131,7 @@ def test_the_explainer_finds_the_edges_into_a_node():
 
 def test_a_subclass_can_add_arguments_to_message():
     class Gated(nn.TorsorConv):
-        def message(self, x_j, edge_psi, gate_i, edge_gain: torch.Tensor | None = None):
+        def message(self, x_j, edge_psi, gate_i, edge_gain: "torch.Tensor | None" = None):
             return gate_i * edge_gain * super().message(x_j, edge_psi)
 
     class OwnForward(Gated):

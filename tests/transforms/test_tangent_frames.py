@@ -32,7 +32,9 @@ def band(twist):
     return Data(pos=pos, face=torch.cat([ring.unfold(0, 3, 2), ring[1:].unfold(0, 3, 2)[:, [0, 2, 1]]]).T)
 
 
-@pytest.mark.parametrize(("mesh", "euler"), [(trimesh.creation.icosphere(1), 2), (trimesh.creation.torus(1, 0.4, 12, 8), 0)])
+@pytest.mark.parametrize(
+    ("mesh", "euler"), [(trimesh.creation.icosphere(1), 2), (trimesh.creation.torus(1, 0.4, 12, 8), 0)]
+)
 def test_holonomy_angles_sum_to_the_total_curvature(mesh, euler):
     data = TangentFrames()(as_data(mesh))
     assert data.group == "SO2" and data.num_edges == 2 * len(mesh.edges_unique)
@@ -41,7 +43,9 @@ def test_holonomy_angles_sum_to_the_total_curvature(mesh, euler):
 
 
 def test_spots_holonomy_angles_sum_to_four_pi(real_data):
-    assert total_curvature(TangentFrames()(read_mesh(real_data / "meshes" / "spot.obj"))) == pytest.approx(4 * math.pi, abs=1e-8)
+    assert total_curvature(TangentFrames()(read_mesh(real_data / "meshes" / "spot.obj"))) == pytest.approx(
+        4 * math.pi, abs=1e-8
+    )
 
 
 def test_flipped_repeated_and_degenerate_faces_change_nothing():
@@ -70,7 +74,9 @@ def assert_sound(data):
 
 
 def test_fins_slivers_folds_and_stray_vertices():
-    pos = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, 1], [2, 0, 0], [2, 0, 0], [9, 9, 9], [0, 1, 0]])
+    pos = torch.tensor(
+        [[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, 1], [2, 0, 0], [2, 0, 0], [9, 9, 9], [0, 1, 0]]
+    )
     for faces in ([[0, 1, 2], [1, 0, 3], [0, 1, 4], [0, 1, 5], [1, 5, 6]], [[0, 1, 2], [1, 0, 8]], [[5, 5, 5]]):
         assert_sound(TangentFrames()(Data(pos=pos, face=torch.tensor(faces).T)))
 

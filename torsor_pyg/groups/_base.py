@@ -110,7 +110,9 @@ def get_group(name: str | Group) -> Group:
 
 def is_built_in(group: Group) -> bool:
     """Whether the group's name alone leads back to it."""
-    return any(re.fullmatch(pattern, group.name) for pattern, _ in _FAMILIES.values()) and get_group(group.name) == group
+    return (
+        any(re.fullmatch(pattern, group.name) for pattern, _ in _FAMILIES.values()) and get_group(group.name) == group
+    )
 
 
 def embed(g: Tensor, dim: int) -> Tensor:

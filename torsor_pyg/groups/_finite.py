@@ -25,7 +25,9 @@ class FiniteGroup(Group):
     def __init__(self, name: str, generators: Tensor | np.ndarray | Sequence[object]) -> None:
         steps = np.array(generators.tolist() if isinstance(generators, Tensor) else generators, np.float64)
         if steps.ndim != 3 or steps.shape[1] != steps.shape[2] or not steps.size or not np.isfinite(steps).all():
-            raise ValueError(f"generators must be one or more finite square matrices, [k, d, d], got {list(steps.shape)}.")
+            raise ValueError(
+                f"generators must be one or more finite square matrices, [k, d, d], got {list(steps.shape)}."
+            )
         super().__init__(name, steps.shape[1])
         self._generators, self._elements = steps, _closure(steps)
         self._inverses = np.linalg.inv(self._elements)

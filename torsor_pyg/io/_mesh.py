@@ -47,8 +47,10 @@ def read_arrays(path: Path) -> Arrays:
         pos, face = parse(path.read_bytes())
         if not len(pos):
             raise ValueError("it has no vertices. Export it again.")
-        if not (finite := np.isfinite(pos).all(1)).all():
-            raise ValueError(f"vertex {finite.argmin()} is not finite: {pos[finite.argmin()].tolist()}. Repair it.")
+        if not (finite := (abs(pos) <= np.finfo(np.float32).max).all(1)).all():
+            raise ValueError(
+                f"vertex {finite.argmin()} is not finite in float32: {pos[finite.argmin()].tolist()}. Repair it."
+            )
         if (outside := face[(face < 0) | (face >= len(pos))]).size:
             raise ValueError(
                 f"a face index is out of range: {outside[0]}, counting from 0, with {len(pos)} vertices. Export it "

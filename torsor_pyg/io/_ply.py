@@ -23,7 +23,7 @@ class _Property(NamedTuple):
 
 
 def parse_ply(content: bytes) -> Arrays:
-    end = re.search(rb"(?m)^[ \t]*end_header[ \t]*\r?(?:\n|\Z)", content)
+    end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(?:\r\n|\r|\n|\Z)", content)
     lines = content_lines(content[: end.start()]) if end else []
     if not end or not lines or lines[0].strip().lower() != "ply":
         raise ValueError("it has no whole PLY header, from 'ply' to 'end_header'. Export or copy it again.")

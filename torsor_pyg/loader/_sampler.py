@@ -1,7 +1,7 @@
 """A neighbour sampler in plain torch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -56,6 +56,9 @@ class TorchSampler(BaseSampler):
         self.hops, *others = {len(edges.fanouts) for edges in self.edges.values()}
         if others:
             raise ValueError("num_neighbors must give every edge type the same number of hops.")
+
+    def sample_from_edges(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError("This sampler starts from nodes. To start from edges, use PyG's LinkNeighborLoader.")
 
     def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> SamplerOutput | HeteroSamplerOutput:
         empty = torch.zeros(0, dtype=torch.long)

@@ -4,15 +4,15 @@ from ._aligned_pool import AlignedPool
 from ._attention import TorsorAttention
 from ._batch_norm import BatchNorm
 from ._biequivariant_conv import BiequivariantConv
-from ._learned_potential import LearnedPotential
-from ._pointwise_activation import PointwiseActivation
-from ._steerable_conv import SteerableConv
 from ._dropout import Dropout
 from ._frustration import FrustrationLoss
 from ._gated_activation import GatedActivation
 from ._invariants import Invariants
+from ._learned_potential import LearnedPotential
 from ._linear import Linear
 from ._norm_activation import NormActivation
+from ._pointwise_activation import PointwiseActivation
+from ._steerable_conv import SteerableConv
 from ._tensor_product import TensorProductActivation
 from ._torsor_conv import TorsorConv
 from ._view_encoder import ViewEncoder
@@ -20,18 +20,18 @@ from ._view_encoder import ViewEncoder
 __all__ = [
     "AlignedPool",
     "BatchNorm",
-    "Dropout",
     "BiequivariantConv",
-    "LearnedPotential",
-    "PointwiseActivation",
-    "SteerableConv",
-    "TorsorAttention",
+    "Dropout",
     "FrustrationLoss",
     "GatedActivation",
     "Invariants",
+    "LearnedPotential",
     "Linear",
     "NormActivation",
+    "PointwiseActivation",
+    "SteerableConv",
     "TensorProductActivation",
+    "TorsorAttention",
     "TorsorConv",
     "ViewEncoder",
 ]

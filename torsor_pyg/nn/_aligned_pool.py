@@ -25,8 +25,8 @@ class AlignedPool(torch.nn.Module):
 
     Args:
         irreps: The type of the features.
-        aggr: ``"mean"``; ``"max"``, which takes the elementwise maximum of scalars and permutation channels, and the longest of any other channel; or
-            ``"attention"``, a mean whose weights are learned from each node's invariants.
+        aggr: ``"mean"``; ``"max"``, which takes the elementwise maximum of scalars and permutation channels, and the
+            longest of any other channel; or ``"attention"``, a mean weighted by each node's learned score.
         check: When the values of ``edge_psi`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
     """
 

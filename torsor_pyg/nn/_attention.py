@@ -20,7 +20,8 @@ class TorsorAttention(ProductConvolution):
 
     .. math::
         f'_v = \sum_h K_h \sum_{(u, v)} \alpha^h_{uv} \rho(\psi_{uv})^{-1} f_u, \qquad
-        \alpha^h_{uv} = \operatorname{softmax}_u \big(\langle Q_h f_v, \rho(\psi_{uv})^{-1} R_h f_u \rangle + b_h(e_{uv})\big)
+        \alpha^h_{uv} = \operatorname{softmax}_u
+            \big(\langle Q_h f_v, \rho(\psi_{uv})^{-1} R_h f_u \rangle + b_h(e_{uv})\big)
 
     An empty neighbourhood gives zero.
 
@@ -62,9 +63,7 @@ class TorsorAttention(ProductConvolution):
             layers = torch.nn.Linear(edge_dim, 32), torch.nn.SiLU(), torch.nn.Linear(32, heads, bias=False)
             self.edge_score = torch.nn.Sequential(*layers)
 
-    def forward(
-        self, x: Features, edge_index: Tensor, edge_psi: Tensor, edge_attr: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, x: Features, edge_index: Tensor, edge_psi: Tensor, edge_attr: Tensor | None = None) -> Tensor:
         """As `TorsorConv`, with ``edge_attr`` of shape ``[E, edge_dim]``. Both sides need features."""
         if isinstance(x, tuple | list):
             self.irreps_root._check(x[1], "the receiving side of x")  # type: ignore[arg-type]

@@ -55,8 +55,8 @@ class BiequivariantConv(Convolution):
         self.group, gauges = get_group(group), self.irreps_in.group
         if not isinstance(gauges, FiniteGroup) or self.irreps_out.group != gauges or not contains(self.group, gauges):
             raise ValueError(
-                f"Both types must be of one finite subgroup of {self.group}, as in 'C4:8xregular', got '{self.irreps_in}' "
-                f"and '{self.irreps_out}'. For a continuous gauge group, use SteerableConv."
+                f"Both types must be of one finite subgroup of {self.group}, as in 'C4:8xregular', got "
+                f"'{self.irreps_in}' and '{self.irreps_out}'. For a continuous gauge group, use SteerableConv."
             )
         if not isinstance(support, Tensor) or not support.numel():
             raise ValueError("support must be a tensor of one or more potentials, [K, d, d].")
@@ -78,7 +78,9 @@ class BiequivariantConv(Convolution):
         self._listed, self._origins, self.taps = listed, torch.cat(origins), torch.nn.ModuleList(taps)
         for j, (_, block) in enumerate(self.irreps_out._terms):
             if not any(tap._maps.fan_in[j] for tap in taps):
-                raise ValueError(f"No kernel on this support leads to '{block.name}', so it would always be zero. Drop it.")
+                raise ValueError(
+                    f"No kernel on this support leads to '{block.name}', so it would always be zero. Drop it."
+                )
         self._add_weights(None, root_weight=root_weight, bias=bias)
 
     def _tap(self, a: Tensor, b: Tensor) -> Linear:
@@ -86,7 +88,9 @@ class BiequivariantConv(Convolution):
         stabiliser = FiniteGroup("Stabiliser", b)
         place = torch.cdist(stabiliser.elements.flatten(1), b.flatten(1)).argmin(1)
         types = [
-            from_terms(rep, [(n, tabulate(stabiliser, block.name, block.matrix(h[place], {}))) for n, block in rep._terms])
+            from_terms(
+                rep, [(n, tabulate(stabiliser, block.name, block.matrix(h[place], {}))) for n, block in rep._terms]
+            )
             for rep, h in ((self.irreps_in, a), (self.irreps_out, b))
         ]
         return Linear(*types, _partial=True)
@@ -138,8 +142,8 @@ class BiequivariantConv(Convolution):
         if (outside := ~((flat - listed[nearest]).norm(dim=1) <= _TOLERANCE)).any():
             edge = int(outside.nonzero()[0])
             raise ValueError(
-                f"edge_psi of edge {edge} is outside the kernel's support: {psi[edge].detach().round(decimals=3).tolist()}. "
-                "Add it to support, or drop the edge."
+                f"edge_psi of edge {edge} is outside the kernel's support: "
+                f"{psi[edge].detach().round(decimals=3).tolist()}. Add it to support, or drop the edge."
             )
         coset, a, b = self._origins.to(psi.device)[nearest].T
         return coset, self._gauges.to(psi)[a], self._gauges.to(psi)[b]

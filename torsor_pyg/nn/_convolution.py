@@ -99,7 +99,12 @@ class Convolution(MessagePassing):
         return inputs if self.lin is None else _call(self.lin, inputs)
 
     def _read(
-        self, x: Features, edge_index: Tensor, edge_psi: Tensor, edge_weight: Tensor | None, size: tuple[int, int] | None
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_psi: Tensor,
+        edge_weight: Tensor | None,
+        size: tuple[int, int] | None,
     ) -> Inputs:
         bipartite = isinstance(x, tuple | list)
         sides: list[Any] = list(x) if isinstance(x, tuple | list) else [x, x]
@@ -139,9 +144,13 @@ class Convolution(MessagePassing):
         if self.lin_root is not None:
             self.irreps_root._check(sides[self._receiver], "the receiving side of x")
         if any(side is not None and side.dim() != 2 for side in sides):
-            raise ValueError("x must have shape [N, dim]. Join several graphs with PyG's Batch instead of stacking them.")
+            raise ValueError(
+                "x must have shape [N, dim]. Join several graphs with PyG's Batch instead of stacking them."
+            )
         if self.decomposed_layers != 1:
-            raise ValueError("decomposed_layers would cut vectors into pieces that cannot be transported. Leave it at 1.")
+            raise ValueError(
+                "decomposed_layers would cut vectors into pieces that cannot be transported. Leave it at 1."
+            )
         if size is None and sides[self._receiver] is None:
             raise ValueError("The receiving side of x is None, so pass size=(number of sources, number of targets).")
         counts = [size[i] if size is not None and side is None else side.size(0) for i, side in enumerate(sides)]
@@ -151,11 +160,13 @@ class Convolution(MessagePassing):
         return counts[0], counts[1]
 
     def _can_fuse(self, call: Inputs, kwargs: dict[str, Any]) -> bool:
-        """Whether the kernel can serve, and nothing expects the message-passing methods or the linear modules to run."""
+        """Whether the kernel can serve, and nothing expects the message-passing methods or ``lin`` to be called."""
         if self._fuses is None or self.explain or self.aggr == "max" or not can_fuse(call.sent):
             return False
         # The kernel has no gradient to the weight of a permutation.
-        learned = any(isinstance(value, Tensor) and value.requires_grad for value in (call.edge_weight, *kwargs.values()))
+        learned = any(
+            isinstance(value, Tensor) and value.requires_grad for value in (call.edge_weight, *kwargs.values())
+        )
         terms = (*self.irreps_in._terms, *self.irreps_out._terms)
         if learned and torch.is_grad_enabled() and any(block.permutes and not block.trivial for _, block in terms):
             return False

@@ -43,7 +43,9 @@ class FrustrationLoss(torch.nn.Module):
         self.irreps = Rep(irreps)
         self.irreps._require_lengths("Frustration")
         # For each term, the projector on the constants: the vectors that no element moves.
-        constants = [equivariant_maps((parse_block(block.group, "trivial"),), block)[:, :, 0] for _, block in self.irreps._terms]
+        constants = [
+            equivariant_maps((parse_block(block.group, "trivial"),), block)[:, :, 0] for _, block in self.irreps._terms
+        ]
         self._constants = [torch.tensor(rows.T @ rows / rows.shape[1]) if len(rows) else None for rows in constants]
         self.reduction = reduction
         self.normalize = normalize

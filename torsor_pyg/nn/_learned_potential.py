@@ -26,7 +26,9 @@ class LearnedPotential(torch.nn.Module):
         self.in_channels, self.group = in_channels, get_group(group)
         self._algebra = self.group.algebra()
         if not len(self._algebra):
-            raise ValueError(f"{self.group} is discrete, so a potential in it has no gradient. Use a group such as 'SO2'.")
+            raise ValueError(
+                f"{self.group} is discrete, so a potential in it has no gradient. Use a group such as 'SO2'."
+            )
         mirror = torch.eye(self.group.dim, dtype=torch.float64)
         mirror[0, 0] = -1
         self._mirrors = bool(self.group.distance(mirror) < 1e-8)
@@ -42,7 +44,9 @@ class LearnedPotential(torch.nn.Module):
         """From scalars ``[N, in_channels]`` and edges ``[2, E]`` to ``edge_psi``, ``[E, d, d]``."""
         check_edge_index(edge_index)
         if x is None or x.shape[1:] != (self.in_channels,):
-            raise ValueError(f"x must hold scalars, [N, {self.in_channels}]. For typed features, apply Invariants first.")
+            raise ValueError(
+                f"x must hold scalars, [N, {self.in_channels}]. For typed features, apply Invariants first."
+            )
         edge_index = plain_index(edge_index)
         if edge_index.is_cpu and can_read(edge_index):
             check_indices(edge_index, x.size(0))

@@ -87,7 +87,7 @@ def check_reachable(rep_in: Rep, rep_out: Rep, *maps: Intertwiners) -> None:
         if not any(space.fan_in[j] for space in maps):
             raise ValueError(
                 f"No equivariant linear map leads from '{rep_in}' to the '{block.name}' in '{rep_out}', so that output "
-                f"would always be zero. Give the input '{block.name}' features, make them with "
+                f"would always be zero. Give the input '{block.name}' features, make them with SteerableConv or "
                 "TensorProductActivation, or drop them from the output."
             )
 

@@ -31,7 +31,9 @@ class ProductConvolution(Convolution):
     ) -> None:
         super().__init__(irreps_in, irreps_out, aggr, "source_to_target", check)
         if rep_edge.group != self.group:
-            raise ValueError(f"'{rep_edge}' is a type of {rep_edge.group}, but '{self.irreps_in}' is one of {self.group}.")
+            raise ValueError(
+                f"'{rep_edge}' is a type of {rep_edge.group}, but '{self.irreps_in}' is one of {self.group}."
+            )
         if copies < 1:
             raise ValueError(f"The number of heads or radial channels must be 1 or more, got {copies}.")
         self._steer = from_terms(rep_edge, [(copies * n, block) for n, block in rep_edge._terms])
@@ -48,7 +50,10 @@ class ProductConvolution(Convolution):
         if call.edge_weight is not None:
             steer = steer * call.edge_weight[:, None]
         if self.aggr == "mean":
-            steer = steer * mean_factors(call.edge_index[1], call.edge_weight, call.size[1], steer)[0][call.edge_index[1], None]
+            steer = (
+                steer
+                * mean_factors(call.edge_index[1], call.edge_weight, call.size[1], steer)[0][call.edge_index[1], None]
+            )
         # Each number that an edge supplies is the weight of one transport.
         weights = [part.permute(2, 1, 0).contiguous() for part in self._steer._split(steer)]
         totals = []
@@ -70,5 +75,7 @@ def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, count: int) 
         edge_attr = edge_attr[:, None]
     if edge_attr is None or edge_attr.shape != (count, edge_dim):
         got = None if edge_attr is None else list(edge_attr.shape)
-        raise ValueError(f"The layer has edge_dim={edge_dim} and there are {count} edges, but edge_attr is {got}. Make them agree.")
+        raise ValueError(
+            f"The layer has edge_dim={edge_dim} and there are {count} edges, but edge_attr is {got}. Make them agree."
+        )
     return edge_attr

@@ -49,7 +49,9 @@ class SteerableConv(ProductConvolution):
         super().__init__(irreps_in, irreps_out, Rep(irreps_edge), copies, aggr, root_weight, bias, check)
         self.irreps_edge, self.edge_dim = Rep(irreps_edge), edge_dim
         if edge_dim:
-            self.radial = torch.nn.Sequential(torch.nn.Linear(edge_dim, 32), torch.nn.SiLU(), torch.nn.Linear(32, copies))
+            self.radial = torch.nn.Sequential(
+                torch.nn.Linear(edge_dim, 32), torch.nn.SiLU(), torch.nn.Linear(32, copies)
+            )
             self._start_near_one()
 
     def reset_parameters(self) -> None:

@@ -29,9 +29,8 @@ def transport(x: Tensor, block: Tensor | None, weight: Tensor | None, edges: Edg
 
     Args:
         x: The senders' features, ``[N, dim, channels]``.
-        block: ``[E, dim, dim]``; or None for the identity; or permutations in int32, ``[E, 1, dim]``, which give the
-            component that each one is taken from, and whose transposes are their inverses. A permutation's weight has no
-            gradient.
+        block: ``[E, dim, dim]``; or None for the identity; or permutations in int32, ``[E, 1, dim]``, which give
+            the component that each is taken from, and whose transposes are their inverses. Their weight has no gradient.
         weight: ``[E]``, or None for ones.
         edges: Sorted with ``N`` senders.
     """
@@ -87,10 +86,14 @@ def _transport(
     (_, dim, channels), count = x.shape, len(links)
     permutes = block is not None and block.dtype == torch.int32
     expected = [(weight, x.dtype, [(count,)])]
-    expected.append((block, torch.int32, [(count, 1, dim), (count, dim, 1)]) if permutes else (block, x.dtype, [(count, dim, dim)]))
+    expected.append(
+        (block, torch.int32, [(count, 1, dim), (count, dim, 1)]) if permutes else (block, x.dtype, [(count, dim, dim)])
+    )
     for tensor, dtype, shapes in expected:
         if tensor is not None and (tensor.shape not in shapes or tensor.dtype != dtype):
-            raise ValueError(f"Expected {dtype} of shape {shapes[0]}, got {tensor.dtype} of shape {tuple(tensor.shape)}.")
+            raise ValueError(
+                f"Expected {dtype} of shape {shapes[0]}, got {tensor.dtype} of shape {tuple(tensor.shape)}."
+            )
     weight = None if weight is None else weight.contiguous()
     if permutes and block is not None:
         check_indices(block, dim)

@@ -44,6 +44,8 @@ def named_group(data: Graph, store: BaseStorage, extra: tuple[Rep, ...] = ()) ->
         return get_group(name)
     types = [rep for other in data.stores for rep in declared_types(data, other).values()]
     named = {rep.group for rep in (*types, *extra) if rep._prefixed}
+    if (gauges := setting(data, store, "gauge_group")) is not None:  # The types are then of the gauge group.
+        named -= {get_group(gauges)}
     if len(named) > 1:
         raise ValueError(f"The feature types name several groups, {sorted(map(str, named))}. Set data.group.")
     return named.pop() if named else None

@@ -105,7 +105,7 @@ def from_quaternions(quaternions: Tensor, *, order: Order) -> Tensor:
 
 
 def from_axis_angle(vectors: Tensor) -> Tensor:
-    """Rotation matrices ``[..., 3, 3]`` from vectors ``[..., 3]`` along the axis, whose length is the angle in radians."""
+    """Rotation matrices ``[..., 3, 3]`` from vectors ``[..., 3]`` along the axis, as long as the angle in radians."""
     return roma.unitquat_to_rotmat(roma.rotvec_to_unitquat(_numbers(vectors, "vectors", 3)))
 
 

@@ -85,7 +85,9 @@ def find_gauge(data: Data, other: Data, *, atol: float | None = None) -> Tensor 
     if _agree(moved, second.psi, tolerance):
         return gauge.to(data.edge_psi.dtype)
     if not isinstance(group, FiniteGroup) and not is_orthogonal(group._probes()):
-        raise ValueError(f"No gauge was found, but in {group}, which is not orthogonal, the search does not prove that none exists.")
+        raise ValueError(
+            f"No gauge was found, but in {group}, which is not orthogonal, the search does not prove that none exists."
+        )
     return None
 
 

@@ -98,7 +98,9 @@ def apply_gauge(
         start, end = plain_index(store.edge_index)
         if "edge_psi" in store:
             dim = store.edge_psi.size(-1)
-            store.edge_psi = conjugate(embed(inverses[source], dim), store.edge_psi, embed(gauges[target], dim), start, end)
+            store.edge_psi = conjugate(
+                embed(inverses[source], dim), store.edge_psi, embed(gauges[target], dim), start, end
+            )
         for key, rep in _types(data, store, given).items():
             if _per_edge(data, store, key):
                 store[key] = _turn(store, key, rep, groups[target], inverses[target].to(end.device)[end], "edge")
@@ -112,9 +114,12 @@ def apply_gauge(
         for key, rep in types.items():
             if not _per_edge(data, store, key):
                 store[key] = _turn(store, key, rep, group, inverse, "node")
-        for key in store.keys() & {"sensor_frame", "basis", "gauge"}:
+        for key in set(store) & {"sensor_frame", "basis", "gauge"}:
             if store[key].dim() != 3 or len(store[key]) != len(gauge) or store[key].size(2) < group.dim:
-                raise ValueError(f"{key} must hold a matrix for each of {len(gauge)} nodes, with {group.dim} columns, got {list(store[key].shape)}.")
+                raise ValueError(
+                    f"{key} must hold a matrix for each of {len(gauge)} nodes, with {group.dim} columns, got "
+                    f"{list(store[key].shape)}."
+                )
         if "sensor_frame" in store:
             store.sensor_frame = embed(inverse, store.sensor_frame.size(1)).to(store.sensor_frame) @ store.sensor_frame
         if "basis" in store:

@@ -64,7 +64,9 @@ def _gap(psi: Tensor, first: np.ndarray, second: np.ndarray, group: Group, toler
     for i, j in zip(torch.from_numpy(first).split(CHUNK), torch.from_numpy(second).split(CHUNK), strict=True):
         a, b = psi.index_select(0, i), psi.index_select(0, j)
         # Relative to the size of a rotation, since a long translation magnifies rounding.
-        gap = torch.linalg.matrix_norm(group.inverse(a) - b) * (group.dim**0.5 / torch.linalg.matrix_norm(a)).clamp_max(1)
+        gap = torch.linalg.matrix_norm(group.inverse(a) - b) * (group.dim**0.5 / torch.linalg.matrix_norm(a)).clamp_max(
+            1
+        )
         far = (~(gap <= tolerance)).nonzero()[:, 0]
         # Matrices that are themselves off the group were rounded, and may disagree by about as much.
         rounding = 3 * (group.distance(a[far]) + group.distance(b[far])).clamp_max(0.01)
@@ -92,7 +94,11 @@ def _pair_repeated(
 
     free = np.flatnonzero((partner[edges] < 0) & (error == 0))
     if len(free):
-        near = tree.query_ball_point(wanted[free], (tolerance + 0.06) * np.maximum(1, np.linalg.norm(forward[free], axis=1) / group.dim**0.5), return_sorted=True)
+        near = tree.query_ball_point(
+            wanted[free],
+            (tolerance + 0.06) * np.maximum(1, np.linalg.norm(forward[free], axis=1) / group.dim**0.5),
+            return_sorted=True,
+        )
         first, second = np.repeat(edges[free], [len(row) for row in near]), edges[np.concatenate(near).astype(int)]
         fits = _gap(psi, first, second, group, tolerance) == 0
         for i, j in zip(first[fits].tolist(), second[fits].tolist(), strict=True):

@@ -68,7 +68,7 @@ def draw(pos: np.ndarray, face: np.ndarray, rotations: np.ndarray, *, image_size
         spread = pos[near] - pos[near].mean(1, keepdims=True)
         normals = np.linalg.eigh(spread.transpose(0, 2, 1) @ spread)[1][:, :, 0]
         # Wide enough to close the gaps between neighbours, and never to fall between pixel centres.
-        radius = max(min(np.median(distance[:, min(3, len(pos) - 1)]), 0.15), 1.5 / image_size)
+        radius = max(min(np.median(distance[:, min(5, len(pos) - 1)]), 0.15), 1.5 / image_size)
         draw_discs(image, pos, np.ascontiguousarray(normals), radius, rotations)
     return image[:, CHANNELS[mode]]
 

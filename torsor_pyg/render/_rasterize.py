@@ -69,6 +69,8 @@ def draw_discs(image: np.ndarray, pos: np.ndarray, normals: np.ndarray, radius: 
             for row in range(max(math.ceil(p[i, 1] - reach), 0), min(math.floor(p[i, 1] + reach) + 1, size)):
                 for column in range(max(math.ceil(p[i, 0] - reach), 0), min(math.floor(p[i, 0] + reach) + 1, size)):
                     x, y = column - p[i, 0], row - p[i, 1]
-                    if x * x + y * y <= reach * reach:
-                        rise = -(n[i, 0] * x + n[i, 1] * y) / facing * 2 / size
-                        _plot(image, view, row, column, p[i, 2] + min(max(rise, -radius), radius), facing)
+                    rise = -(n[i, 0] * x + n[i, 1] * y) / facing
+                    if x * x + y * y + rise * rise <= reach * reach:
+                        _plot(image, view, row, column, p[i, 2] + rise * 2 / size, facing)
+                    elif max(abs(x), abs(y)) <= 0.5:  # A disc that is seen edge on still marks its own pixel.
+                        _plot(image, view, row, column, p[i, 2], facing)

@@ -68,7 +68,9 @@ class Product(Block):
     """The Kronecker product of two blocks."""
 
     def __init__(self, first: Block, second: Block) -> None:
-        super().__init__(first.group, f"({first.name}⊗{second.name})", first.dim * second.dim, (first.key, "⊗", second.key))
+        super().__init__(
+            first.group, f"({first.name}⊗{second.name})", first.dim * second.dim, (first.key, "⊗", second.key)
+        )
         self.factors = first, second
 
     def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
@@ -95,7 +97,11 @@ def register(groups: str | type[Group], parser: Parser, hint: str) -> None:
 def parse_block(group: Group, name: str) -> Block:
     hints = ["'trivial'", "'standard'"]
     for groups, parser, hint in _PARSERS:
-        if isinstance(group, groups) if isinstance(groups, type) else re.fullmatch(groups, group.name) and is_built_in(group):
+        if (
+            isinstance(group, groups)
+            if isinstance(groups, type)
+            else re.fullmatch(groups, group.name) and is_built_in(group)
+        ):
             if block := parser(group, name):
                 return block
             hints.append(hint)

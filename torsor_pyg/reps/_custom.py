@@ -28,10 +28,14 @@ def custom_block(group: Group, name: str, function: Representation) -> Block:
     others = group.elements if isinstance(group, FiniteGroup) else probes[:4]
     matrices = function(others)
     if matrices.dim() != 3 or len(matrices) != len(others) or matrices.size(1) != matrices.size(2):
-        raise ValueError(f"The representation {name!r} must map [N, d, d] to [N, m, m], but gave {list(matrices.shape)}.")
+        raise ValueError(
+            f"The representation {name!r} must map [N, d, d] to [N, m, m], but gave {list(matrices.shape)}."
+        )
     matrices, identity = matrices.double(), function(group.identity(1, dtype=torch.float64)).double()
     laws = [(function(g @ others).double(), function(g[None]).double() @ matrices) for g in probes]
-    if not all(torch.allclose(a, b, rtol=1e-9, atol=1e-9) for a, b in [*laws, (identity, torch.eye(matrices.size(1)).double())]):
+    if not all(
+        torch.allclose(a, b, rtol=1e-9, atol=1e-9) for a, b in [*laws, (identity, torch.eye(matrices.size(1)).double())]
+    ):
         raise ValueError(
             f"{name!r} is not a representation of {group}: it needs ρ(gh) = ρ(g) ρ(h) and ρ(I) = I, in float64. Look "
             "for a transpose, or for a constant in float32."
@@ -45,4 +49,8 @@ def _rotation(g: Tensor) -> Tensor:
     return g[:, :-1, :-1]
 
 
-register(r"SE\d+", lambda group, name: Function(group, name, group.dim - 1, _rotation) if name == "rotation" else None, "'rotation'")
+register(
+    r"SE\d+",
+    lambda group, name: Function(group, name, group.dim - 1, _rotation) if name == "rotation" else None,
+    "'rotation'",
+)

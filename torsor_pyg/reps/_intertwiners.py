@@ -25,8 +25,9 @@ def equivariant_maps(inputs: tuple[Block, ...], output: Block) -> np.ndarray:
             return known
     if size > MAX_ENTRIES:
         raise ValueError(
-            f"A map from {' ⊗ '.join(block.name for block in inputs)} to {output.name} of {output.group} has {size} entries, "
-            f"and the limit is {MAX_ENTRIES}. Use smaller representations, or PointwiseActivation on regular ones."
+            f"A map from {' ⊗ '.join(block.name for block in inputs)} to {output.name} of {output.group} has {size} "
+            f"entries, and the limit is {MAX_ENTRIES}. Use smaller representations, or PointwiseActivation on regular "
+            "ones."
         )
     g = output.group._probes()
     factors = [output.matrix(g, {}), *(block.matrix(output.group.inverse(g), {}).mT for block in inputs)]

@@ -87,7 +87,9 @@ class Rep:
             )
         with full_precision(x):
             operators = self._operators(g.to(x.device, torch.promote_types(x.dtype, torch.float32)))
-            return self._join([_apply(operator, part) for operator, part in zip(operators, self._split(x), strict=True)])
+            return self._join(
+                [_apply(operator, part) for operator, part in zip(operators, self._split(x), strict=True)]
+            )
 
     def _operators(self, g: Tensor) -> list[Tensor | None]:
         """ρ(g) for each term, as `ops.transport` takes it."""
@@ -98,17 +100,17 @@ class Rep:
         for _, block in self._terms:
             if not keeps_lengths(block):
                 raise ValueError(
-                    f"{user} rests on the lengths of features, but the '{block.name}' in '{self}' is not orthogonal, so its "
-                    "norm depends on the gauge. Map to orthogonal types first, such as 'trivial'."
+                    f"{user} rests on the lengths of features, but the '{block.name}' in '{self}' is not orthogonal, "
+                    "so its norm depends on the gauge. Map to orthogonal types first, such as 'trivial'."
                 )
 
     def _require_permutations(self, user: str) -> None:
         for _, block in self._terms:
             if not block.permutes:
                 raise ValueError(
-                    f"{user} acts on single components, which for the '{block.name}' in '{self}' depend on the choice of "
-                    "frames. It needs a permutation representation, such as 'regular' or scalars; NormActivation and "
-                    "the mean serve the others."
+                    f"{user} acts on single components, which for the '{block.name}' in '{self}' depend on the choice "
+                    "of frames. It needs a permutation representation, such as 'regular' or scalars; NormActivation "
+                    "and the mean serve the others."
                 )
 
     def _split(self, x: Tensor) -> list[Tensor]:
@@ -155,7 +157,11 @@ def _apply(operator: Tensor | None, part: Tensor) -> Tensor:
     if operator is None:
         return part
     rows = part.flatten(1, -2)
-    turned = rows @ operator.to(part.dtype).mT if operator.is_floating_point() else rows.gather(2, operator.long().expand_as(rows))
+    turned = (
+        rows @ operator.to(part.dtype).mT
+        if operator.is_floating_point()
+        else rows.gather(2, operator.long().expand_as(rows))
+    )
     return turned.view_as(part)
 
 

@@ -53,9 +53,13 @@ def _polynomial(degree: int, g: Tensor, memo: dict[Any, Any]) -> Tensor:
     return memo[degree]
 
 
-@torch.compiler.assume_constant_result
 def _table(degree: int) -> Tensor:
-    return torch.from_numpy(_clebsch_gordan(degree - 1, 1, degree))
+    return torch.tensor(_entries(degree), dtype=torch.float64, device="cpu").view(2 * degree - 1, 3, 2 * degree + 1)
+
+
+@torch.compiler.assume_constant_result
+def _entries(degree: int) -> tuple[float, ...]:
+    return tuple(_clebsch_gordan(degree - 1, 1, degree).ravel().tolist())
 
 
 @functools.cache

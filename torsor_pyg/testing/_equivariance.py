@@ -107,7 +107,9 @@ def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse:
                 f"{name} has {len(before)} rows where {len(inverse)} were expected. Set per to what a row is."
             )
         labels = [f"in its term {channels}x{block.name}" for channels, block in rep._terms]
-        terms = list(zip(labels, rep._split(rep.act(embed(inverse, rep.group.dim), before)), rep._split(after), strict=True))
+        terms = list(
+            zip(labels, rep._split(rep.act(embed(inverse, rep.group.dim), before)), rep._split(after), strict=True)
+        )
     for label, expected, got in terms:
         # Each term has its own scale, so that large scalars cannot hide small vectors that are wrong.
         error = float((got - expected).norm() / torch.maximum(expected.norm(), 1e-3 * before.norm()))

@@ -110,7 +110,7 @@ def _trainer(out: Path, config: TrainConfig, progress: bool) -> lightning.Traine
             enable_checkpointing=False,
             enable_model_summary=False,
         )
-    except MisconfigurationException:
+    except (MisconfigurationException, ModuleNotFoundError):
         raise ValueError(f"This machine has no {config.accelerator} accelerator. Use 'auto' or 'cpu'.") from None
 
 
@@ -125,5 +125,9 @@ def _quiet_lightning() -> Iterator[None]:
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", ".*(logs directory .* is not empty|LeafSpec)")
             yield
+    except SystemExit as stop:  # Lightning answers Ctrl-C by ending the process, which is the caller's to decide.
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
     finally:
         logger.setLevel(level)

@@ -78,7 +78,8 @@ def _layouts(model: nn.Module) -> dict[Tensor, Layout]:
         elif isinstance(module, TorsorConv):
             layouts |= {
                 lin.weight: _paths(maps)
-                for lin, maps in ((module.lin, module._lin_maps), (module.lin_root, module._root_maps)) if lin is not None and maps is not None
+                for lin, maps in ((module.lin, module._lin_maps), (module.lin_root, module._root_maps))
+                if lin is not None and maps is not None
             }
     return layouts
 

@@ -3,12 +3,12 @@
 from ._coalesce import Coalesce
 from ._drop_edges import DropEdges
 from ._edge_direction import EdgeDirection
-from ._tangent_frames import TangentFrames
 from ._perturb_potential import PerturbPotential
 from ._project_potential import ProjectPotential
 from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
 from ._self_loops import AddSelfLoops, RemoveSelfLoops
+from ._tangent_frames import TangentFrames
 from ._to_undirected import ToUndirected
 from ._views import DropViews, SampleViews
 
@@ -19,12 +19,12 @@ __all__ = [
     "DropViews",
     "EdgeDirection",
     "KNNGraph",
-    "TangentFrames",
     "PerturbPotential",
     "ProjectPotential",
     "RadiusGraph",
     "RandomGauge",
     "RemoveSelfLoops",
     "SampleViews",
+    "TangentFrames",
     "ToUndirected",
 ]

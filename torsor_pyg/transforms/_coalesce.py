@@ -17,8 +17,8 @@ class Coalesce(BaseTransform):
     """Sorts the edges by source and then target, and merges repeated ones.
 
     All the measurements between two nodes, in either direction, become their chordal mean on the group, weighted by
-    ``edge_weight``. Where no single element is nearest, the first measurement breaks the tie. ``edge_weight`` is summed,
-    other floating-point attributes are averaged, and the rest keep their first value.
+    ``edge_weight``. Where no single element is nearest, the first measurement breaks the tie. ``edge_weight`` is
+    summed, other floating-point attributes are averaged, and the rest keep their first value.
     """
 
     def forward(self, data: Graph) -> Graph:
@@ -72,14 +72,19 @@ def _means(edges: EdgeSet, first: Tensor, merged: Tensor) -> Tensor:
     ascending = turn(psi.double(), flipped)
     both_ways = (ascending + turn(ascending, loop)) / 2  # A merged loop has to be its own inverse.
     share = (weight / scatter(weight, pair)[pair])[:, None, None]
-    mean, mean_of_inverses = (scatter(m * share, pair)[changing] for m in (both_ways, torch.where(loop[:, None, None], both_ways, group.inverse(ascending))))
+    mean, mean_of_inverses = (
+        scatter(m * share, pair)[changing]
+        for m in (both_ways, torch.where(loop[:, None, None], both_ways, group.inverse(ascending)))
+    )
 
     identity, merged_loop = torch.eye(group.dim).to(mean), loop[earliest[changing], None, None]
-    favoured = torch.where(merged_loop, identity, ascending[earliest[changing]])
-    nearest = group._mean(mean, mean_of_inverses)
-    nudged = group._mean(mean.lerp(favoured, 1e-5), mean_of_inverses.lerp(group.inverse(favoured), 1e-5))
-    nearest = torch.where(torch.linalg.matrix_norm(nearest - nudged, keepdim=True) > 1e-2, nudged, nearest)
-    nearest = torch.where(merged_loop & (torch.linalg.matrix_norm(nearest @ nearest - identity, keepdim=True) > 1e-4), identity, nearest)
+    # A slight pull towards the first measurement settles a tie. Pulling again towards the result removes its bias.
+    nearest = torch.where(merged_loop, identity, ascending[earliest[changing]])
+    for _ in range(3):
+        nearest = group._mean(mean.lerp(nearest, 1e-5), mean_of_inverses.lerp(group.inverse(nearest), 1e-5))
+    nearest = torch.where(
+        merged_loop & (torch.linalg.matrix_norm(nearest @ nearest - identity, keepdim=True) > 1e-4), identity, nearest
+    )
     means = ascending[earliest].index_copy(0, changing, nearest)
     changed = torch.isin(pair[first], changing)[:, None, None]
     return torch.where(changed, turn(means[pair[first]], flipped[first]).to(psi.dtype), psi[first])

@@ -16,14 +16,15 @@ from ..reps._circle import power
 
 
 class EdgeDirection(BaseTransform):
-    """Sets ``edge_dir``, the direction from each edge's target to its source in the target's frame, from ``pos`` and ``basis``.
+    """Sets ``edge_dir``, the direction from each edge's target to its source in the target's frame.
 
-    It also sets ``edge_dir_irreps``, and the distance ``edge_length``, ``[E, 1]``. With tangent bases the direction is
-    projected on the plane. Where there is none, as on a loop, it is zero. Apply this after the last change to the edges.
+    It reads ``pos`` and ``basis``, and also sets ``edge_dir_irreps`` and the distance ``edge_length``, ``[E, 1]``. With
+    tangent bases the direction is projected on the plane. Where there is none, as on a loop, it is zero. Apply this
+    after the last change to the edges.
 
     Args:
-        max_degree: Give the direction's harmonics from degree 0 to this, each of length 1, for `SteerableConv`. Degree 1
-            is the direction itself, and by default it stands alone.
+        max_degree: Give the direction's harmonics from degree 0 to this, each of length 1, for `SteerableConv`. Degree
+            1 is the direction itself, and by default it stands alone.
     """
 
     def __init__(self, max_degree: int | None = None) -> None:
@@ -33,7 +34,9 @@ class EdgeDirection(BaseTransform):
 
     def forward(self, data: Data) -> Data:
         if not isinstance(data, Data) or any(key not in data for key in ("pos", "basis", "edge_index")):
-            raise ValueError("EdgeDirection needs a Data or Batch with pos, basis and edge_index. TangentFrames makes the last two.")
+            raise ValueError(
+                "EdgeDirection needs a Data or Batch with pos, basis and edge_index. TangentFrames makes the last two."
+            )
         store, (source, target) = data.stores[0], plain_index(data.edge_index)
         offset = data.pos[source] - data.pos[target]
         local, length = to_local(offset, data.basis[target]), offset.norm(dim=1, keepdim=True)
@@ -45,13 +48,25 @@ class EdgeDirection(BaseTransform):
         prefix = f"SO{dim}" if group is None or contains(get_group(f"SO{dim}"), group) or group.dim > dim else f"O{dim}"
         degrees = [1] if self.max_degree is None else list(range(self.max_degree + 1))
         if dim == 3:
-            irreps, values = str(o3.Irreps([(1, (n, (-1) ** n)) for n in degrees])), o3.spherical_harmonics(degrees, direction, False, "norm")
+            irreps, values = (
+                str(o3.Irreps([(1, (n, (-1) ** n)) for n in degrees])),
+                o3.spherical_harmonics(degrees, direction, False, "norm"),
+            )
         elif dim == 2 or degrees[-1] < 2:
             names = [str(n) if dim == 2 else ("trivial", "standard")[n] for n in degrees]
-            irreps, values = f"{prefix}:{'+'.join(f'1x{name}' for name in names)}", torch.cat([_harmonic(direction, n) for n in degrees], 1)
+            irreps, values = (
+                f"{prefix}:{'+'.join(f'1x{name}' for name in names)}",
+                torch.cat([_harmonic(direction, n) for n in degrees], 1),
+            )
         else:
             raise ValueError(f"Harmonics above degree 1 need 2 or 3 axes, and basis has {dim}. Lower max_degree.")
-        store.update({"edge_dir": values, "edge_length": length, "edge_dir_irreps": [irreps] * num_graphs(data) if is_batch(data) else irreps})
+        store.update(
+            {
+                "edge_dir": values,
+                "edge_length": length,
+                "edge_dir_irreps": [irreps] * num_graphs(data) if is_batch(data) else irreps,
+            }
+        )
         record_slices(data, store, ["edge_dir", "edge_length"], "edge")
         record_slices(data, store, ["edge_dir_irreps"], "graph")
         return data

@@ -12,7 +12,7 @@ class ProjectPotential(BaseTransform):
 
     Args:
         max_distance: Refuse a matrix that is further from the group than this, in the Frobenius norm. Rounding to one
-            decimal stays below the default. A zero matrix or a reflection was not rounded, and projection would hide it.
+            decimal stays below the default. A zero matrix or a reflection is no rounding, and projection would hide it.
     """
 
     def __init__(self, max_distance: float = 0.25) -> None:

@@ -9,8 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from ..potentials import from_basis
-from ..potentials._attributes import edge_keys, named_group
-from ..potentials._batch import forget
+from ..potentials._attributes import named_group
 from ._edges import replace_edges
 
 

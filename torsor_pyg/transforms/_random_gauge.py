@@ -51,7 +51,9 @@ class RandomGauge(BaseTransform):
                 dtype = x.dtype if x is not None and x.is_floating_point() else None
                 store.edge_psi = group.identity(store.edge_index.size(1), dtype=dtype, device=store.edge_index.device)
                 record_slices(data, store, ["edge_psi"], "edge")
-            if setting(data, store, "group") is None and (started or (group.dim == store.edge_psi.size(-1) and contains(group, structure_group(data, store)))):
+            if setting(data, store, "group") is None and (
+                started or (group.dim == store.edge_psi.size(-1) and contains(group, structure_group(data, store)))
+            ):
                 name = group.name if is_built_in(group) else group
                 store.group = [name] * num_graphs(data) if is_batch(data) else name
                 record_slices(data, store, ["group"], "graph")

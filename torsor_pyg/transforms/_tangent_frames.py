@@ -18,7 +18,7 @@ PlaneGroup = Literal["SO2", "O2", None]
 
 
 class TangentFrames(BaseTransform):
-    """Gives a mesh or a point cloud ``basis`` (``[N, 3, 2]``), ``normal``, edges in both directions, ``edge_psi`` and ``group``.
+    """Gives a mesh or a point cloud ``basis``, ``normal``, edges in both directions, ``edge_psi`` and ``group``.
 
     ψ is the transport by the least rotation between the two normals. A mesh's edges are its faces', and its faces are
     first wound consistently. Boundaries, degenerate or repeated faces and non-manifold edges are accepted. A cloud's
@@ -39,7 +39,9 @@ class TangentFrames(BaseTransform):
         if pos is None or pos.shape[1:] != (3,) or not pos.is_floating_point() or not pos.isfinite().all():
             raise ValueError("TangentFrames needs a Data or Batch whose pos holds finite 3D points, [N, 3].")
         if "basis" in data:
-            raise ValueError("The graph already has a basis, and its typed features would not follow a new one. Delete it first.")
+            raise ValueError(
+                "The graph already has a basis, and its typed features would not follow a new one. Delete it first."
+            )
         points, store = pos.detach().double().cpu().numpy(), data.stores[0]
         if (face := data.get("face")) is not None:
             if face.dim() != 2 or len(face) != 3 or ((face < 0) | (face >= len(pos))).any():
@@ -48,10 +50,16 @@ class TangentFrames(BaseTransform):
             normal, oriented = mesh_normals(points, triangles, edges)
         else:
             edges = search_each_graph(data, self._neighbours._search).cpu().numpy()
-            normal, oriented = _given_normals(data) if "normal" in data else cloud_normals(points, edges), np.full(len(points), "normal" in data)
+            normal, oriented = (
+                _given_normals(data) if "normal" in data else cloud_normals(points, edges),
+                np.full(len(points), "normal" in data),
+            )
         group = self.group or ("SO2" if oriented.all() else "O2")
         if group == "SO2" and not oriented.all():
-            raise ValueError("This surface has no orientation, so its potential needs reflections. Use 'O2', or give a cloud its normals.")
+            raise ValueError(
+                "This surface has no orientation, so its potential needs reflections. Use 'O2', or give a cloud its "
+                "normals."
+            )
 
         first = unit(np.cross(normal, np.eye(3)[abs(normal).argmin(1)]))
         basis = np.stack([first, np.cross(normal, first)], 2)
@@ -72,7 +80,9 @@ class TangentFrames(BaseTransform):
 
 def _given_normals(data: Data) -> np.ndarray:
     if data.normal.shape != data.pos.shape or not (data.normal.isfinite().all() and data.normal.any(1).all()):
-        raise ValueError("normal must hold a finite vector, not zero, for each point. Delete it to have normals estimated.")
+        raise ValueError(
+            "normal must hold a finite vector, not zero, for each point. Delete it to have normals estimated."
+        )
     return unit(data.normal.detach().double().cpu().numpy())
 
 
