@@ -16,11 +16,11 @@ class Euclidean(Group):
 
     def draw(self, n: int, generator: torch.Generator | None) -> Tensor:
         shift = gaussian((n, self.space, 1), generator)
-        return self._join(self.rotations and self.rotations.draw(n, generator), shift)
+        return self._join(self.rotations.draw(n, generator) if self.rotations else None, shift)
 
     def project(self, matrix: Tensor) -> Tensor:
         turn, shift = _parts(matrix)
-        return self._join(self.rotations and self.rotations.project(turn), shift)
+        return self._join(self.rotations.project(turn) if self.rotations else None, shift)
 
     def algebra(self) -> Tensor:
         shifts = F.pad(torch.eye(self.space, dtype=torch.float64)[:, :, None], (self.space, 0, 0, 1))
@@ -32,12 +32,12 @@ class Euclidean(Group):
 
     def distance(self, matrix: Tensor) -> Tensor:
         turn, shift = _parts(matrix)
-        rest = torch.linalg.matrix_norm(matrix - self._join(self.rotations and turn, shift))
+        rest = torch.linalg.matrix_norm(matrix - self._join(turn if self.rotations else None, shift))
         return rest + self.rotations.distance(turn) if self.rotations else rest
 
     def _refine(self, g: Tensor) -> Tensor:
         turn, shift = _parts(g)
-        return self._join(self.rotations and self.rotations._refine(turn), shift)
+        return self._join(self.rotations._refine(turn) if self.rotations else None, shift)
 
     def _mean(self, mean: Tensor, mean_of_inverses: Tensor) -> Tensor:
         # Averaging the translations would depend on where the frames' origins are. This solves Σ (X - X⁻¹) = 0 for

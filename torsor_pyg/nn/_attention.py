@@ -74,5 +74,5 @@ class TorsorAttention(ProductConvolution):
         scores = torch.stack([part.unflatten(1, (self.heads, -1)).sum((2, 3)) for part in products]).sum(0)
         scores = scores * (self.heads / self._keys.dim) ** 0.5
         if (scalars := check_edge_attr(edge_attr, self.edge_dim, edge_psi.size(0))) is not None:
-            scores = scores + self.edge_score(scalars.to(self.edge_score[0].weight))
+            scores = scores + self.edge_score(scalars.to(next(self.edge_score.parameters())))
         return self._convolve(call, steer=softmax(scores.to(call.sent), target, num_nodes=call.size[1]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -65,7 +67,8 @@ class BiequivariantConv(Convolution):
 
         # Each double coset H ψ H has one free matrix. Every element of it is listed once, as (coset, a, b).
         large, order = embed(self._gauges, self.group.dim), len(self._gauges)
-        listed, origins, taps = self._support[:0].flatten(1), [], []
+        listed, origins = self._support[:0].flatten(1), []
+        taps: list[Linear] = []
         for psi in self._support:
             orbit = ((self.group.inverse(large) @ psi)[:, None] @ large).flatten(0, 1).flatten(1)
             if len(listed) and torch.cdist(orbit[:1], listed).min() < _TOLERANCE:
@@ -75,7 +78,8 @@ class BiequivariantConv(Convolution):
             origins.append(torch.stack([torch.full_like(distinct, len(taps)), distinct // order, distinct % order], 1))
             listed = torch.cat([listed, orbit[distinct]])
             taps.append(self._tap(self._gauges[fixing // order], self._gauges[fixing % order]))
-        self._listed, self._origins, self.taps = listed, torch.cat(origins), torch.nn.ModuleList(taps)
+        self._listed, self._origins = listed, torch.cat(origins)
+        self.taps: Any = torch.nn.ModuleList(taps)
         for j, (_, block) in enumerate(self.irreps_out._terms):
             if not any(tap._maps.fan_in[j] for tap in taps):
                 raise ValueError(

@@ -82,6 +82,6 @@ class SteerableConv(ProductConvolution):
             )
         steer = self.irreps_edge._split(edge_dir.to(call.sent))
         if (scalars := check_edge_attr(edge_attr, self.edge_dim, edge_psi.size(0))) is not None:
-            radial = self.radial(scalars.to(self.radial[0].weight)).to(call.sent)[:, None, :, None]
+            radial = self.radial(scalars.to(next(self.radial.parameters()))).to(call.sent)[:, None, :, None]
             steer = [(part[:, :, None] * radial).flatten(1, 2) for part in steer]
         return self._convolve(call, steer=Rep._join(steer))

@@ -30,7 +30,8 @@ def transport(x: Tensor, block: Tensor | None, weight: Tensor | None, edges: Edg
     Args:
         x: The senders' features, ``[N, dim, channels]``.
         block: ``[E, dim, dim]``; or None for the identity; or permutations in int32, ``[E, 1, dim]``, which give
-            the component that each is taken from, and whose transposes are their inverses. Their weight has no gradient.
+            the component that each is taken from, and whose transposes are their inverses. Their weight gets no
+            gradient.
         weight: ``[E]``, or None for ones.
         edges: Sorted with ``N`` senders.
     """
@@ -85,7 +86,7 @@ def _transport(
 
     (_, dim, channels), count = x.shape, len(links)
     permutes = block is not None and block.dtype == torch.int32
-    expected = [(weight, x.dtype, [(count,)])]
+    expected: list[tuple[Tensor | None, torch.dtype, list[tuple[int, ...]]]] = [(weight, x.dtype, [(count,)])]
     expected.append(
         (block, torch.int32, [(count, 1, dim), (count, dim, 1)]) if permutes else (block, x.dtype, [(count, dim, dim)])
     )

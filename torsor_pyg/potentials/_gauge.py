@@ -47,7 +47,11 @@ def change_gauge(data: Graph, gauge: Tensor | Mapping[str, Tensor], irreps: Type
     gauges: dict[Any, Any] = dict(gauge) if isinstance(gauge, Mapping) else {None: gauge}
     for store in data.node_stores:
         if store._key in groups:
-            check_frames(gauges.get(store._key), groups[store._key], "gauge", count_nodes(data, store))
+            if store._key not in gauges:
+                raise ValueError(
+                    f"gauge has no entry for the node type {store._key!r}. Give identities to leave it alone."
+                )
+            check_frames(gauges[store._key], groups[store._key], "gauge", count_nodes(data, store))
     return apply_gauge(data, gauges, groups, given)
 
 
