@@ -24,7 +24,7 @@ from torsor_pyg.transforms import EdgeDirection, RandomGauge, TangentFrames
 
 # Each arm's hidden type, and the highest frequency of the direction that its kernels see.
 ARMS = {"gauge": ("SO2:32x0+12x1+8x2", 2), "scalars": ("SO2:72x0", 0)}
-EPOCHS, COPIES, LAYERS = 30, 6, 4
+EPOCHS, COPIES, LAYERS = 24, 6, 4
 
 
 def prepare(mesh: Data, label: int, stretch: float) -> Data:

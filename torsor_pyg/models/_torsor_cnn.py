@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from ..groups import get_group
-from ..nn import AlignedPool, BatchNorm, Invariants, Linear, TorsorConv
+from ..nn import AlignedPool, BatchNorm, Invariants, Linear, PreparedGraph, TorsorConv
 from ..nn._cells import CellEncoder, Cells, Harmonics, dense
 from ..nn._checks import Checker
 from ..potentials._check import check_frames
@@ -78,22 +78,23 @@ class TorsorCNN(nn.Module):
         """Classify and describe each graph, from its ``image``, ``sensor_frame``, ``edge_index`` and ``edge_psi``."""
         batch, count = graph_of_each_view(data, "image", "sensor_frame", "edge_index", "edge_psi")
         cells, edge_index, edge_psi = self.encoder(data.image), data.edge_index, data.edge_psi
-        geometry = torch.stack([cells.position, cells.normal], 1)
+        geometry, due = torch.stack([cells.position, cells.normal], 1), self._checker.due(batch)
         if self.use_poses:
             check_frames(
-                data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=self._checker.due(batch)
+                data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=due
             )
-            self._checker.passed = True
             # Turning the directions turns everything that is lifted by them, at a fraction of the cost.
             geometry = (data.sensor_frame.to(geometry)[cells.view, None] * geometry[:, :, None]).sum(-1)
         else:
             edge_psi = torch.eye(3).to(edge_psi).expand_as(edge_psi)
+        graph = PreparedGraph(edge_index, edge_psi.to(geometry.dtype), self.pool.irreps, len(batch), check=due)
+        self._checker.passed = edge_index.size(1) > 0
         harmonics = self.harmonics(*geometry.unbind(1))
         reading, weighted = cells.spread(harmonics * harmonics.size(1) ** -0.5), cells.spread(harmonics * cells.share)
 
         for layer in self.layers:
-            cells = cells._replace(features=layer(cells, weighted, reading, edge_index, edge_psi))
-        products = self.invariants(self.pool(self.lift(cells, weighted), edge_index, edge_psi, batch, count))
+            cells = cells._replace(features=layer(cells, weighted, reading, graph))
+        products = self.invariants(self.pool(self.lift(cells, weighted), graph, batch=batch, batch_size=count))
         # A signed square root, smooth at zero, tames the products' heavy tails.
         products = products / ((products.abs() + 0.25).sqrt() + 0.5)
         return self.head(torch.cat([products, scatter(cells.mean(cells.features), batch, 0, count, "mean")], 1))
@@ -128,8 +129,8 @@ class _Layer(nn.Module):
             dense(in_channels + self.read_channels, out_channels), dense(out_channels, out_channels)
         )
 
-    def forward(self, cells: Cells, weighted: Tensor, reading: Tensor, edge_index: Tensor, edge_psi: Tensor) -> Tensor:
-        x = self.conv(self.norm(self.lift(cells, weighted)), edge_index, edge_psi)
+    def forward(self, cells: Cells, weighted: Tensor, reading: Tensor, graph: PreparedGraph) -> Tensor:
+        x = self.conv(self.norm(self.lift(cells, weighted)), graph)
         parts = x.split([self.read_channels * width for width in self.widths], 1)
         coefficients = torch.cat([part.unflatten(1, (self.read_channels, -1)) for part in parts], 2)
         read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.slot)

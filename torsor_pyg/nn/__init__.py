@@ -12,6 +12,7 @@ from ._learned_potential import LearnedPotential
 from ._linear import Linear
 from ._norm_activation import NormActivation
 from ._pointwise_activation import PointwiseActivation
+from ._prepared_graph import PreparedGraph
 from ._steerable_conv import SteerableConv
 from ._tensor_product import TensorProductActivation
 from ._torsor_conv import TorsorConv
@@ -29,6 +30,7 @@ __all__ = [
     "Linear",
     "NormActivation",
     "PointwiseActivation",
+    "PreparedGraph",
     "SteerableConv",
     "TensorProductActivation",
     "TorsorAttention",

@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
-from ..ops import full_precision
+from ..ops import Edges, can_fuse, full_precision, transport, unpack
 from ..potentials._check import choose
 from ..potentials._forest import frames_to_root, spanning_forest
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ._checks import Check, Checker, check_batch
 from ._invariants import Invariants
+from ._linear import pack
+from ._prepared_graph import PreparedGraph, read_graph
+from ._route import mean_factors
 
 Aggregation = Literal["mean", "max", "attention"]
 
@@ -50,8 +53,8 @@ class AlignedPool(torch.nn.Module):
     def forward(
         self,
         x: Tensor,
-        edge_index: Tensor,
-        edge_psi: Tensor,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
@@ -59,7 +62,7 @@ class AlignedPool(torch.nn.Module):
 
         Args:
             x: Features, shape ``[N, dim]``.
-            edge_index: Edges ``(u, v)``, shape ``[2, E]``.
+            edge_index: Edges ``(u, v)``, shape ``[2, E]``, or a `PreparedGraph` in place of these and ``edge_psi``.
             edge_psi: ψ_uv, which takes v's coordinates to u's, shape ``[E, d, d]``.
             batch: Each node's graph, shape ``[N]``. None means one graph.
             batch_size: The number of graphs. It is read from ``batch`` unless given.
@@ -70,24 +73,26 @@ class AlignedPool(torch.nn.Module):
         self.irreps._check(x)
         check_batch(x, batch)
         count, dtype = x.size(0), x.dtype
-        edge_index = self._checker(self.irreps.group, edge_index, edge_psi, None, (count, count))
+        x = working_precision(x)
+        graph = read_graph(self._checker, self.irreps.group, edge_index, edge_psi, None, (count, count), x)
         if batch is None:
-            batch, batch_size = edge_index.new_zeros(count), 1
+            batch, batch_size = graph.edge_index.new_zeros(count), 1
         elif batch_size is None:
             batch_size = int(batch.max()) + 1 if count else 0
-        forest = spanning_forest(edge_index, count, batch)
-
-        x = working_precision(x)
         with full_precision(x):
-            aligned = self.irreps.act(frames_to_root(forest, edge_psi.to(x), self.irreps.group), x)
+            frames = frames_to_root(spanning_forest(graph.edge_index, count, batch), graph.edge_psi, graph.group)
+            if self.aggr == "max":
+                return self._max(self.irreps.act(frames, x), batch, batch_size).to(dtype)
             if self.aggr == "mean":
-                out = scatter(aligned, batch, 0, batch_size, "mean")
-            elif self.aggr == "attention":
-                scores = self.invariants(x) @ self.score.weight.to(x.dtype).T
-                out = scatter(aligned * softmax(scores, batch, num_nodes=batch_size), batch, 0, batch_size, "sum")
+                weight = mean_factors(batch, None, batch_size, x)[0][batch]
             else:
-                out = self._max(aligned, batch, batch_size)
-        return out.to(dtype)
+                weight = softmax(self.invariants(x) @ self.score.weight.to(x.dtype)[0], batch, num_nodes=batch_size)
+            if not can_fuse(x):
+                return scatter(self.irreps.act(frames, x) * weight[:, None], batch, 0, batch_size, "sum").to(dtype)
+            # Each node sends one message, to its graph.
+            edges, order = Edges.sort(torch.arange(count, device=x.device), batch, count, batch_size)
+            terms = zip(pack(self.irreps, x), self.irreps._operators(frames.index_select(0, order)), strict=True)
+            return unpack([transport(part, block, weight.index_select(0, order), edges) for part, block in terms]).to(dtype)
 
     def _max(self, aligned: Tensor, batch: Tensor, batch_size: int) -> Tensor:
         pooled = []

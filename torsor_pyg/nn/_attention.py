@@ -12,6 +12,7 @@ from ..reps._rep import from_terms
 from ._checks import Check
 from ._convolution import Features
 from ._linear import Linear
+from ._prepared_graph import PreparedGraph
 from ._product_conv import ProductConvolution, check_edge_attr
 
 
@@ -63,16 +64,16 @@ class TorsorAttention(ProductConvolution):
             layers = torch.nn.Linear(edge_dim, 32), torch.nn.SiLU(), torch.nn.Linear(32, heads, bias=False)
             self.edge_score = torch.nn.Sequential(*layers)
 
-    def forward(self, x: Features, edge_index: Tensor, edge_psi: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+    def forward(self, x: Features, edge_index: Tensor | PreparedGraph, edge_psi: Tensor | None = None, edge_attr: Tensor | None = None) -> Tensor:
         """As `TorsorConv`, with ``edge_attr`` of shape ``[E, edge_dim]``. Both sides need features."""
         if isinstance(x, tuple | list):
             self.irreps_root._check(x[1], "the receiving side of x")  # type: ignore[arg-type]
         call = self._read(x, edge_index, edge_psi, None, None)
-        source, target = call.edge_index[0], call.edge_index[1]
-        keys = self._keys.act(self._to_receiver(call.edge_psi), self.key(call.sent).index_select(0, source))
+        (source, target), edge_psi = call.graph.edge_index.unbind(), call.graph.edge_psi
+        keys = self._keys.act(self._to_receiver(edge_psi), self.key(call.sent).index_select(0, source))
         products = self._keys._split(keys * self.query(call.own).index_select(0, target))
         scores = torch.stack([part.unflatten(1, (self.heads, -1)).sum((2, 3)) for part in products]).sum(0)
         scores = scores * (self.heads / self._keys.dim) ** 0.5
         if (scalars := check_edge_attr(edge_attr, self.edge_dim, edge_psi.size(0))) is not None:
             scores = scores + self.edge_score(scalars.to(next(self.edge_score.parameters())))
-        return self._convolve(call, steer=softmax(scores.to(call.sent), target, num_nodes=call.size[1]))
+        return self._convolve(call, steer=softmax(scores.to(edge_psi), target, num_nodes=call.graph.size[1]))

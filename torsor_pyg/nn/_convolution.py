@@ -11,17 +11,18 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
 from ..groups import Group
-from ..ops import Edges, can_fuse, full_precision
+from ..ops import can_fuse, full_precision, unpack
 from ..potentials._check import choose
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._block import parse_block
 from ..reps._rep import as_irreps, from_terms
 from ._checks import Check, Checker
-from ._linear import Intertwiners, Linear, check_reachable, pack, unpack
+from ._linear import Intertwiners, Linear, check_reachable, pack
+from ._prepared_graph import Graph, PreparedGraph, read_graph
+from ._route import Flow, kernel_precision, mean_factors
 
 Aggregation = Literal["mean", "sum", "add", "max"]
-Flow = Literal["source_to_target", "target_to_source"]
 Features = Tensor | tuple[Tensor | None, Tensor | None]
 
 
@@ -30,10 +31,7 @@ class Inputs(NamedTuple):
 
     sent: Tensor
     own: Tensor | None
-    edge_index: Tensor
-    edge_psi: Tensor
-    edge_weight: Tensor | None
-    size: tuple[int, int]
+    graph: Graph
     bipartite: bool
     dtype: torch.dtype
 
@@ -101,37 +99,37 @@ class Convolution(MessagePassing):
     def _read(
         self,
         x: Features,
-        edge_index: Tensor,
-        edge_psi: Tensor,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None,
         edge_weight: Tensor | None,
         size: tuple[int, int] | None,
     ) -> Inputs:
         bipartite = isinstance(x, tuple | list)
         sides: list[Any] = list(x) if isinstance(x, tuple | list) else [x, x]
-        size = self._count_nodes(sides, size, bipartite)
-        edge_index = self._checker(self.group, edge_index, edge_psi, edge_weight, size, bipartite=bipartite)
-        sent, own = (None if sides[i] is None else working_precision(sides[i]) for i in (self._sender, self._receiver))
+        size = self._count_nodes(sides, size or getattr(edge_index, "_size", None), bipartite)
+        dtype = sides[self._sender].dtype
+        sent, own = (None if sides[i] is None else kernel_precision(sides[i]) for i in (self._sender, self._receiver))
         assert sent is not None
-        weight = None if edge_weight is None else edge_weight.to(sent)
-        return Inputs(sent, own, edge_index, edge_psi.to(sent), weight, size, bipartite, sides[self._sender].dtype)
+        graph = read_graph(self._checker, self.group, edge_index, edge_psi, edge_weight, size, sent, self._sender, bipartite)
+        return Inputs(sent, own, graph, bipartite, dtype)
 
     def _convolve(self, call: Inputs, **kwargs: Any) -> Tensor:
+        graph = call.graph
         with full_precision(call.sent):
-            if self._can_fuse(call, kwargs):
-                sender, receiver = call.edge_index[self._sender], call.edge_index[self._receiver]
-                edges = Edges.sort(sender, receiver, call.size[self._sender], call.size[self._receiver])
+            if self._can_fuse(call):
                 packed = pack(self.irreps_in, call.sent)
-                parts = self._fused(call, packed, edges, **kwargs)
+                parts = self._fused(call, packed, graph.route(), **kwargs)
                 if self._root_maps is not None:
                     own = pack(self.irreps_root, call.own) if call.bipartite else packed  # type: ignore[arg-type]
                     parts = self._root_maps.apply(self.lin_root.weight, own, parts)  # type: ignore[union-attr]
                 out = unpack(parts)
             else:
-                sides = (call.sent, call.own) if self._sender == 0 else (call.own, call.sent)
-                kwargs = {"edge_psi": call.edge_psi, "edge_weight": call.edge_weight, **kwargs}
-                out = self.propagate(call.edge_index, call.size, x=sides if call.bipartite else call.sent, **kwargs)
+                sent, own = (None if side is None else working_precision(side) for side in (call.sent, call.own))  # type: ignore[assignment]
+                x = ((sent, own) if self._sender == 0 else (own, sent)) if call.bipartite else sent
+                edges = {"edge_psi": graph.edge_psi, "edge_weight": graph.edge_weight}
+                out = self.propagate(graph.edge_index, graph.size, x=x, **edges, **kwargs)
                 if self.lin_root is not None:
-                    out = out + _call(self.lin_root, call.own)  # type: ignore[arg-type]
+                    out = out + _call(self.lin_root, own)  # type: ignore[arg-type]
             if self.bias is not None:
                 out = out + unpack(self._bias_maps.apply(self.bias, [out.new_ones(1, 1, 1)]))
         return out.to(call.dtype)
@@ -159,16 +157,9 @@ class Convolution(MessagePassing):
             raise ValueError(f"size is {tuple(size)}, but x has rows for {tuple(counts)} nodes.{advice}")
         return counts[0], counts[1]
 
-    def _can_fuse(self, call: Inputs, kwargs: dict[str, Any]) -> bool:
+    def _can_fuse(self, call: Inputs) -> bool:
         """Whether the kernel can serve, and nothing expects the message-passing methods or ``lin`` to be called."""
         if self._fuses is None or self.explain or self.aggr == "max" or not can_fuse(call.sent):
-            return False
-        # The kernel has no gradient to the weight of a permutation.
-        learned = any(
-            isinstance(value, Tensor) and value.requires_grad for value in (call.edge_weight, *kwargs.values())
-        )
-        terms = (*self.irreps_in._terms, *self.irreps_out._terms)
-        if learned and torch.is_grad_enabled() and any(block.permutes and not block.trivial for _, block in terms):
             return False
         for step in ("propagate", "message", "aggregate", "update"):
             if step in self.__dict__ or getattr(type(self), step) is not getattr(self._fuses, step):
@@ -183,13 +174,6 @@ class Convolution(MessagePassing):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}('{self.irreps_in}', '{self.irreps_out}', aggr={self.aggr!r})"
-
-
-def mean_factors(receiver: Tensor, weight: Tensor | None, count: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """1 / c_v, or 0 where c_v is 0, and the mask of those nodes."""
-    total = scatter(like.new_ones(receiver.size(0)) if weight is None else weight, receiver, 0, count, "sum")
-    alone = total == 0
-    return total.masked_fill(alone, 1).reciprocal().masked_fill(alone, 0), alone
 
 
 def _linear(rep_in: Rep, rep_out: Rep) -> Any:

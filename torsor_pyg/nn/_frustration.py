@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..ops import can_read, full_precision
+from ..ops import can_fuse, can_read, distance, full_precision
 from ..potentials._check import check_frames, check_weights, choose
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._block import parse_block
 from ..reps._intertwiners import equivariant_maps
 from ._checks import Check, Checker, check_batch
+from ._linear import pack
+from ._prepared_graph import PreparedGraph, read_graph
+from ._route import kernel_precision
 
 Reduction = Literal["volume", "sum", "none"]
 
@@ -54,8 +57,8 @@ class FrustrationLoss(torch.nn.Module):
     def forward(
         self,
         x: Tensor,
-        edge_index: Tensor,
-        edge_psi: Tensor,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None = None,
         *,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
@@ -65,7 +68,7 @@ class FrustrationLoss(torch.nn.Module):
 
         Args:
             x: Features, shape ``[N, dim]``.
-            edge_index: Edges ``(u, v)``, shape ``[2, E]``.
+            edge_index: Edges ``(u, v)``, shape ``[2, E]``, or a `PreparedGraph` in place of these and ``edge_psi``.
             edge_psi: ψ_uv, which takes v's coordinates to u's, shape ``[E, d, d]``.
             edge_weight: Weights of zero or more, shape ``[E]``.
             batch: Each node's graph, shape ``[N]``.
@@ -77,21 +80,28 @@ class FrustrationLoss(torch.nn.Module):
         check_batch(x, batch)
         if sensor_frame is not None:
             check_frames(sensor_frame, rep.group, "sensor_frame", count, values=due)
+        x = kernel_precision(x)
+        graph = read_graph(self._checker, rep.group, edge_index, edge_psi, edge_weight, (count, count), x)
         if due:
-            check_weights(edge_weight, signed=False)
-        source, target = self._checker(rep.group, edge_index, edge_psi, edge_weight, (count, count))
+            check_weights(graph.edge_weight, signed=False)
+            self._checker.passed = graph.edge_psi.size(0) > 0
 
-        x = working_precision(x)
-        weight = (source != target).to(x.dtype)
-        weight = weight if edge_weight is None else weight * edge_weight.to(x)
+        source, target = graph.edge_index.unbind()
+        weight = (source != target).to(graph.dtype)
+        weight = weight if graph.edge_weight is None else weight * graph.edge_weight
         with full_precision(x):
             field = x if sensor_frame is None else rep.act(sensor_frame, x)
             if self.normalize:
-                field = field * self._scales(x, in_sensor_axes=sensor_frame is not None)
+                field = field * self._scales(working_precision(x), in_sensor_axes=sensor_frame is not None)
                 self._warn_of_fixed_scalars(source, target, weight, count)
-            residual = field.index_select(0, source) - rep.act(edge_psi, field.index_select(0, target))
-            cost = weight * residual.square().sum(1)
-        return self._reduce(cost, weight, target, batch).to(dtype)
+            if can_fuse(field):
+                route = graph.route()
+                terms = zip(pack(rep, field), route.operators(rep, graph.dtype), strict=True)
+                cost = route.restore(sum([distance(part, part, block, route.edges) for part, block in terms]))  # type: ignore[arg-type]
+            else:
+                carried = rep.act(rep.group.inverse(graph.edge_psi), field.index_select(0, source))
+                cost = (field.index_select(0, target) - carried).square().sum(1)
+        return self._reduce(weight * cost, weight, target, batch).to(dtype)
 
     def _scales(self, x: Tensor, *, in_sensor_axes: bool) -> Tensor:
         """A factor for each column, which gives the channels that have any energy a total of 1."""

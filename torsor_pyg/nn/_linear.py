@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..reps import Rep, RepLike
 from ..reps._intertwiners import equivariant_maps
 from ._typed import NodeModule
@@ -74,11 +75,7 @@ class Intertwiners:
 
 
 def pack(rep: Rep, x: Tensor) -> list[Tensor]:
-    return [part.mT.contiguous() for part in rep._split(x)]
-
-
-def unpack(parts: Sequence[Tensor]) -> Tensor:
-    return Rep._join([part.mT for part in parts])
+    return ops.pack(x, [block.dim for _, block in rep._terms], [channels for channels, _ in rep._terms])
 
 
 def check_reachable(rep_in: Rep, rep_out: Rep, *maps: Intertwiners) -> None:
@@ -117,7 +114,7 @@ class Linear(NodeModule):
 
     def _forward(self, parts: list[Tensor]) -> Tensor:
         packed = [part.reshape(-1, *part.shape[-2:]).mT for part in parts]
-        return unpack(self._maps.apply(self.weight, packed)).view(*parts[0].shape[:-2], self.irreps_out.dim)
+        return ops.unpack(self._maps.apply(self.weight, packed)).view(*parts[0].shape[:-2], self.irreps_out.dim)
 
     def extra_repr(self) -> str:
         return f"'{self.irreps_in}', '{self.irreps_out}'"

@@ -7,12 +7,13 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from ..ops import Edges, transport
+from ..ops import transport
 from ..reps import Rep, RepLike
 from ..reps._block import Product
 from ..reps._rep import from_terms
 from ._checks import Check
-from ._convolution import Aggregation, Convolution, Inputs, mean_factors
+from ._convolution import Aggregation, Convolution, Inputs
+from ._route import Route
 
 
 class ProductConvolution(Convolution):
@@ -46,21 +47,19 @@ class ProductConvolution(Convolution):
         pairs = [(f, a) for f in carried for a in self._steer._split(steer)]
         return torch.cat([(f[:, None, :, :, None] * a[:, :, None, None, :]).flatten(1) for f, a in pairs], 1)
 
-    def _fused(self, call: Inputs, packed: list[Tensor], edges: Edges, steer: Tensor) -> list[Tensor]:
-        if call.edge_weight is not None:
-            steer = steer * call.edge_weight[:, None]
+    def _fused(self, call: Inputs, packed: list[Tensor], route: Route, steer: Tensor) -> list[Tensor]:
+        steer, graph = route.arrange(steer), call.graph
         if self.aggr == "mean":
-            steer = (
-                steer
-                * mean_factors(call.edge_index[1], call.edge_weight, call.size[1], steer)[0][call.edge_index[1], None]
-            )
+            steer = steer * route.mean_weights(graph.edge_weight, graph.dtype)[0][:, None]
+        elif graph.edge_weight is not None:
+            steer = steer * route.arrange(graph.edge_weight)[:, None]
         # Each number that an edge supplies is the weight of one transport.
         weights = [part.permute(2, 1, 0).contiguous() for part in self._steer._split(steer)]
         totals = []
-        for part, block in zip(packed, self.irreps_in._operators(self._to_receiver(call.edge_psi)), strict=True):
+        for part, block in zip(packed, route.operators(self.irreps_in, graph.dtype), strict=True):
             for weight in weights:
-                stacked = torch.stack([transport(part, block, row, edges) for row in weight.flatten(0, 1).unbind()], 2)
-                totals.append(stacked.view(call.size[1], part.size(1) * weight.size(0), weight.size(1) * part.size(2)))
+                stacked = torch.stack([transport(part, block, row, route.edges) for row in weight.flatten(0, 1).unbind()], 2)
+                totals.append(stacked.view(route.count, part.size(1) * weight.size(0), weight.size(1) * part.size(2)))
         return self._lin_maps.apply(self.lin.weight, totals)  # type: ignore[union-attr]
 
 

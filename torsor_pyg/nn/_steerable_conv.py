@@ -8,6 +8,7 @@ from torch import Tensor
 from ..reps import Rep, RepLike
 from ._checks import Check
 from ._convolution import Aggregation, Features
+from ._prepared_graph import PreparedGraph
 from ._product_conv import ProductConvolution, check_edge_attr
 
 
@@ -65,23 +66,26 @@ class SteerableConv(ProductConvolution):
     def forward(
         self,
         x: Features,
-        edge_index: Tensor,
-        edge_psi: Tensor,
-        edge_dir: Tensor,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None = None,
+        edge_dir: Tensor | None = None,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,
         size: tuple[int, int] | None = None,
     ) -> Tensor:
         """As `TorsorConv`, with ``edge_dir``, ``[E, dim_edge]`` in each edge's target frame, and ``edge_attr``."""
         call = self._read(x, edge_index, edge_psi, edge_weight, size)
+        edge_psi = call.graph.edge_psi
+        if edge_dir is None:
+            raise ValueError("edge_dir is missing. Apply EdgeDirection, and pass edge_dir=data.edge_dir.")
         self.irreps_edge._check(edge_dir, "edge_dir")
         if edge_dir.shape[:-1] != (edge_psi.size(0),):
             raise ValueError(
                 f"edge_dir needs a row for each of the {edge_psi.size(0)} edges, got {list(edge_dir.shape)}. Apply "
                 "EdgeDirection after the last change to the edges."
             )
-        steer = self.irreps_edge._split(edge_dir.to(call.sent))
+        steer = self.irreps_edge._split(edge_dir.to(edge_psi))
         if (scalars := check_edge_attr(edge_attr, self.edge_dim, edge_psi.size(0))) is not None:
-            radial = self.radial(scalars.to(next(self.radial.parameters()))).to(call.sent)[:, None, :, None]
+            radial = self.radial(scalars.to(next(self.radial.parameters()))).to(edge_psi)[:, None, :, None]
             steer = [(part[:, :, None] * radial).flatten(1, 2) for part in steer]
         return self._convolve(call, steer=Rep._join(steer))

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops import Edges, can_read, transport
+from ..ops import can_read, transport
 from ..reps import RepLike
 from ._checks import Check
-from ._convolution import Aggregation, Convolution, Features, Flow, Inputs, mean_factors
+from ._convolution import Aggregation, Convolution, Features, Inputs
+from ._prepared_graph import PreparedGraph
+from ._route import Flow, Route, mean_factors
 
 
 class TorsorConv(Convolution):
@@ -55,8 +57,8 @@ class TorsorConv(Convolution):
     def forward(
         self,
         x: Features,
-        edge_index: Tensor,
-        edge_psi: Tensor,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None = None,
         edge_weight: Tensor | None = None,
         size: tuple[int, int] | None = None,
         **kwargs: Any,
@@ -65,7 +67,7 @@ class TorsorConv(Convolution):
 
         Args:
             x: Features ``[N, dim_in]``, or a pair of those for the two rows of a bipartite ``edge_index``.
-            edge_index: Edges ``(u, v)``, shape ``[2, E]``.
+            edge_index: Edges ``(u, v)``, shape ``[2, E]``, or a `PreparedGraph` in place of these and ``edge_psi``.
             edge_psi: ψ_uv, which takes v's coordinates to u's, shape ``[E, d, d]``.
             edge_weight: Shape ``[E]``.
             size: The numbers of nodes on the two sides, where the receiving side has no features.
@@ -91,21 +93,21 @@ class TorsorConv(Convolution):
             return torch.where(mean_factors(index, edge_weight, dim_size, out)[1][:, None], x, out)
         return out
 
-    def _fused(self, call: Inputs, packed: list[Tensor], edges: Edges) -> list[Tensor]:
+    def _fused(self, call: Inputs, packed: list[Tensor], route: Route) -> list[Tensor]:
         def mix(parts: list[Tensor]) -> list[Tensor]:
             return self._lin_maps.apply(self.lin.weight, parts)  # type: ignore[union-attr]
 
         # K commutes with transport, so the narrower side travels.
         mix_first = self.irreps_out.dim < self.irreps_in.dim
         rep, parts = (self.irreps_out, mix(packed)) if mix_first else (self.irreps_in, packed)
-        blocks = rep._operators(self._to_receiver(call.edge_psi))
-        out = [transport(part, block, call.edge_weight, edges) for part, block in zip(parts, blocks, strict=True)]
+        weight, dtype, alone = call.graph.edge_weight, call.graph.dtype, None
         if self.aggr == "mean":
-            receiver, count = call.edge_index[self._receiver], call.size[self._receiver]
-            scale, alone = mean_factors(receiver, call.edge_weight, count, call.sent)
-            out = [total * scale[:, None, None] for total in out]
-            if not call.bipartite and (not can_read(alone) or alone.any()):
-                out = [torch.where(alone[:, None, None], part, mean) for part, mean in zip(parts, out, strict=True)]
+            weight, alone = route.mean_weights(weight, dtype)
+        elif weight is not None:
+            weight = route.arrange(weight)
+        out = [transport(part, block, weight, route.edges) for part, block in zip(parts, route.operators(rep, dtype), strict=True)]
+        if alone is not None and not call.bipartite and (not (alone.is_cpu and can_read(alone)) or alone.any()):
+            out = [torch.where(alone[:, None, None], part, mean) for part, mean in zip(parts, out, strict=True)]
         return out if mix_first else mix(out)
 
 

@@ -1,7 +1,20 @@
 """The transport kernel, which knows no group. Internal: nothing here is part of the public API."""
 
 from ._couple import couple
+from ._edges import Edges, check_indices
+from ._layout import pack, unpack
 from ._runtime import can_fuse, can_read, full_precision
-from ._transport import Edges, check_indices, transport
+from ._transport import distance, transport
 
-__all__ = ["Edges", "can_fuse", "can_read", "check_indices", "couple", "full_precision", "transport"]
+__all__ = [
+    "Edges",
+    "can_fuse",
+    "can_read",
+    "check_indices",
+    "couple",
+    "distance",
+    "full_precision",
+    "pack",
+    "transport",
+    "unpack",
+]

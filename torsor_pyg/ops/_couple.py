@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._runtime import can_fuse, full_precision, launch, matrix_layout
+from ._runtime import backend, full_precision, has_cpu_kernels
 
 # The kernel is unrolled, so larger blocks would take seconds to compile.
 _LARGEST_FUSED = 17
@@ -13,7 +13,7 @@ _LARGEST_FUSED = 17
 
 def couple(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
     """``Cᵀ (a ⊗ b) C`` for ``a`` ``[E, p, p]``, ``b`` ``[E, q, q]`` and a float64 CPU ``table`` C ``[p, q, r]``."""
-    fused = can_fuse(a) and table.size(2) <= _LARGEST_FUSED
+    fused = has_cpu_kernels(a) and table.size(2) <= _LARGEST_FUSED
     return _couple(a, b, table) if fused else couple_plain(a, b, table)
 
 
@@ -26,15 +26,11 @@ def couple_plain(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
 
 @torch.library.custom_op("torsor_pyg::couple", mutates_args=(), device_types="cpu")
 def _couple(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
-    from ._kernels import couple_kernel
-
     p, q, r = table.shape
     if a.shape[1:] != (p, p) or b.shape != (len(a), q, q) or a.dtype != b.dtype:
         raise ValueError(f"Blocks {tuple(a.shape)} and {tuple(b.shape)} do not fit a table of shape {(p, q, r)}.")
-    (a, strides_a), (b, strides_b) = matrix_layout(a), matrix_layout(b)
     out = a.new_empty(len(a), r, r)
-    kernel = couple_kernel(a.element_size(), (p, q, r), table.double().numpy().tobytes(), strides_a, strides_b)
-    launch(kernel, [out, a, b], len(out), 16 * out.numel())
+    backend(a).couple(out, a, b, table)
     return out
 
 

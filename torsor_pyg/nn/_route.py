@@ -1,0 +1,70 @@
+"""A graph as the kernel takes it: edges sorted by receiver, with what each does to a message."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from ..groups import Group
+from ..ops import Edges, can_fuse
+from ..potentials._tensors import working_precision
+from ..reps import Rep
+from ..reps._block import Block
+
+Flow = Literal["source_to_target", "target_to_source"]
+
+
+class Route:
+    """``sender`` is the row of ``edge_index`` that sends. Everything per edge is kept in the kernel's order."""
+
+    def __init__(
+        self, group: Group, edge_index: Tensor, edge_psi: Tensor, size: tuple[int, int], sender: int, *, back: bool
+    ) -> None:
+        self.count, receivers = size[1 - sender], edge_index[1 - sender]
+        self.edges, self.order = Edges.sort(edge_index[sender], receivers, size[sender], self.count, back=back)
+        self._receivers, self._group, self._psi, self._sender = receivers, group, edge_psi, sender
+        self._operators: list[tuple[Block, Tensor | None]] = []
+        self._mean: tuple[Tensor | None, tuple[Tensor, Tensor]] | None = None
+
+    def arrange(self, values: Tensor) -> Tensor:
+        """Values per edge, from the caller's order to the kernel's."""
+        return values.index_select(0, self.order)
+
+    def restore(self, values: Tensor) -> Tensor:
+        return torch.empty_like(values).index_copy(0, self.order.long(), values)
+
+    def operators(self, rep: Rep, dtype: torch.dtype) -> list[Tensor | None]:
+        """For each term, what carries the sender's features to the receiver's frame."""
+        kept = [[operator for known, operator in self._operators if known == block] for _, block in rep._terms]
+        if all(kept):
+            return [o if o is None or not o.is_floating_point() else o.to(dtype) for o, *_ in kept]
+        psi = self.arrange(self._psi).to(dtype)
+        return rep._operators(self._group.inverse(psi) if self._sender == 0 else psi)
+
+    def mean_weights(self, weight: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """w / c_v for each edge, from weights in the caller's order, and the mask of the nodes where c_v is 0."""
+        if self._mean is not None and self._mean[0] is weight and self._mean[1][0].dtype == dtype:
+            return self._mean[1]
+        scale, alone = mean_factors(self._receivers, weight, self.count, self._psi.new_empty(0, dtype=dtype))
+        shares = scale.index_select(0, self._receivers)
+        return self.arrange(shares if weight is None else shares * weight), alone
+
+    def keep(self, reps: list[Rep], weight: Tensor | None) -> None:
+        """Compute these once, for all later calls."""
+        dtype = self._psi.dtype
+        for rep in reps:
+            self._operators += zip((block for _, block in rep._terms), self.operators(rep, dtype), strict=True)
+        self._mean = weight, self.mean_weights(weight, dtype)
+
+
+def mean_factors(receiver: Tensor, weight: Tensor | None, count: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """1 / c_v, or 0 where c_v is 0, and the mask of those nodes."""
+    total = scatter(like.new_ones(receiver.size(0)) if weight is None else weight, receiver, 0, count, "sum")
+    alone = total == 0
+    return total.masked_fill(alone, 1).reciprocal().masked_fill(alone, 0), alone
+
+
+def kernel_precision(x: Tensor) -> Tensor:
+    """Features in float32 at least, unless the kernel takes their own dtype."""
+    return x if can_fuse(x) else working_precision(x)

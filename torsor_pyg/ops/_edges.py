@@ -1,0 +1,58 @@
+"""Edges in the order that the kernels walk them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._runtime import backend
+
+_MAX_INDEX = 2**31 - 1
+
+
+class Edges(NamedTuple):
+    """A graph's edges, grouped by receiver and, where a backward pass may follow, by sender too.
+
+    ``links[pointer[v]:pointer[v + 1]]`` holds a ``(neighbour, edge)`` pair for each edge into v, in int32.
+    """
+
+    pointer: Tensor
+    links: Tensor
+    back_pointer: Tensor | None
+    back_links: Tensor | None
+
+    @classmethod
+    def sort(
+        cls, sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, *, back: bool = True
+    ) -> tuple["Edges", Tensor]:
+        """The edges, numbered by receiver so that blocks are read in sequence, and the old number of each."""
+        pointer, links, order, back_pointer, back_links = _sort(sender, receiver, num_senders, num_receivers, back)
+        return cls(pointer, links, back_pointer if back else None, back_links if back else None), order
+
+
+@torch.library.custom_op("torsor_pyg::sort_edges", mutates_args=())
+def _sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
+    if max(len(sender), num_senders, num_receivers) > _MAX_INDEX:
+        raise ValueError(f"A graph may have {_MAX_INDEX} nodes and edges at most. Train on sampled mini-batches.")
+    sender, receiver = sender.long().contiguous(), receiver.long().contiguous()
+    check_indices(sender, num_senders)
+    check_indices(receiver, num_receivers)
+    return backend(sender).sort(sender, receiver, num_senders, num_receivers, back)
+
+
+@_sort.register_fake
+def _(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
+    count = sender.size(0)
+    shapes = (num_receivers + 1,), (count, 2), (count,), (num_senders + 1 if back else 0,), (count if back else 0, 2)
+    return [sender.new_empty(shape, dtype=torch.int32) for shape in shapes]
+
+
+def check_indices(index: Tensor, num_nodes: int) -> None:
+    """Raise unless every entry of ``index``, a row of an ``edge_index``, names one of ``num_nodes`` nodes."""
+    if index.numel():
+        low, high = map(int, index.aminmax())
+        if low < 0 or high >= num_nodes:
+            raise ValueError(
+                f"edge_index names node {low if low < 0 else high}, but there are {num_nodes} nodes. "
+                "Number the nodes from 0, with one row of features for each."
+            )
