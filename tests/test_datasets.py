@@ -53,7 +53,8 @@ def test_items_are_plain_view_graphs_in_sorted_order(root):
 
 def test_a_class_without_test_objects_keeps_its_number(root):
     shutil.rmtree(root / "chair" / "test")
-    assert MeshMultiView(root, train=False).labels.tolist() == [1, 1, 2, 2]
+    with pytest.warns(UserWarning, match="test folders of chair"):
+        assert MeshMultiView(root, train=False).labels.tolist() == [1, 1, 2, 2]
 
 
 def test_aligned_objects_are_seen_by_the_rig_itself(root):

@@ -293,6 +293,7 @@ def test_a_constant_is_no_energy_in_a_regular_channel():
         (lambda: Rep("C4:1x3"), "n/2"),
         (lambda: Rep("SO3:1xregular"), "no representation 'regular'"),
         (lambda: nn.TensorProductActivation("Ico:1xregular"), "limit is 4096"),
+        (lambda: P.validate(graph(Rep("SO2:1x1")).update({"group": "C4"})), "larger group"),
         (lambda: T.PerturbPotential(0.1)(graph(Rep("C4:1x1"))), "outliers"),
     ],
 )

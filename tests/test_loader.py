@@ -4,7 +4,7 @@ import torch_geometric
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import HeteroConv
 
-from torsor_pyg.loader import neighbor_loader
+from torsor_pyg.loader import _neighbor_loader, neighbor_loader
 from torsor_pyg.nn import TorsorConv
 from torsor_pyg.potentials import validate
 from torsor_pyg.transforms import Coalesce, RandomGauge
@@ -62,3 +62,10 @@ def test_options_that_would_corrupt_or_be_ignored_are_refused():
     if not HAS_BACK_END:
         with pytest.raises(ValueError, match="pyg-lib"):
             neighbor_loader(random_graph(), [2], disjoint=True)
+
+
+def test_pygs_own_loader_is_used_where_it_has_a_back_end(monkeypatch):
+    data = random_graph()
+    monkeypatch.setattr(torch_geometric.typing, "WITH_TORCH_SPARSE", True)
+    monkeypatch.setattr(_neighbor_loader, "NeighborLoader", lambda *args, **kwargs: (args, kwargs))
+    assert neighbor_loader(data, [3], disjoint=True) == ((data, [3], None), {"disjoint": True})

@@ -74,6 +74,10 @@ def test_any_image_size_and_blank_views(size):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+def test_the_encoder_follows_the_images_dtype():
+    assert ViewEncoder("1x1o")(torch.rand(2, 1, 8, 8).double(), torch.eye(3).repeat(2, 1, 1)).dtype == torch.float64
+
+
 def test_bad_input_is_refused(shapes):
     with pytest.raises(ValueError, match="in_channels"):
         TorsorCNN(2)(MeshMultiView(shapes, False, mode="both")[0])

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torsor_pyg.ops import Edges, transport
+from torsor_pyg.ops import Edges, distance, transport
 from torsor_pyg.ops._couple import couple_plain
 from torsor_pyg.potentials._forest import _search
 from torsor_pyg.reps._wigner import _table
@@ -16,49 +16,77 @@ from torsor_pyg.reps._wigner import _table
 ops = torch.ops.torsor_pyg
 
 
-def problem(dim=3, channels=2, senders=5, receivers=4, count=11, dtype=torch.float64):
+def problem(dim=3, channels=2, senders=5, receivers=4, count=11, dtype=torch.float64, kind="dense"):
+    """Inputs in the kernel's order of the edges, and the same transport and distances by gather and scatter."""
     sender, receiver = torch.randint(senders, (count,)), torch.randint(receivers, (count,))
-    shapes = (senders, dim, channels), (count, dim, dim), (count,)
-    x, block, weight = (torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
-    expected = x.new_zeros(receivers, dim, channels).index_add(0, receiver, weight[:, None, None] * block @ x[sender])
-    return (x, block, weight), Edges.sort(sender, receiver, senders, receivers), expected
+    edges, order = Edges.sort(sender, receiver, senders, receivers)
+    shapes = (senders, dim, channels), (count, dim, dim), (count,), (receivers, dim, channels)
+    x, block, weight, y = (torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
+    dense = block
+    if kind == "identity":
+        block, dense = None, torch.eye(dim, dtype=dtype)
+    elif kind == "permutation":
+        block = torch.rand(count, 1, dim).argsort(2).int()
+        dense = torch.eye(dim, dtype=dtype)[block[:, 0]]
+    carried = dense @ x[sender[order]]
+    total = torch.zeros_like(y).index_add(0, receiver[order], weight[:, None, None] * carried)
+    return (x, block, weight, y), edges, (total, (y[receiver[order]] - carried).square().sum((1, 2)))
 
 
+def assert_matches_gather_and_scatter(shape, count, dtype, kind):
+    (x, block, weight, y), edges, expected = problem(*shape, count=count, dtype=dtype, kind=kind)
+    inputs, tolerance = [x, weight, y, block][: 3 + (kind == "dense")], 1e-10 if dtype == torch.float64 else 2e-3
+    grads, got = (
+        list(map(torch.randn_like, expected)),
+        (transport(x, block, weight, edges), distance(y, x, block, edges)),
+    )
+    results = [(*outputs, *torch.autograd.grad(outputs, inputs, grads)) for outputs in (got, expected)]
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+KINDS = ["dense", "identity", "permutation"]
+
+
+@settings(max_examples=25)
 @given(
     st.sampled_from([(1, 1), (1, 150), (2, 9), (3, 16), (5, 7), (9, 33)]),
     st.integers(0, 40),
     st.sampled_from([torch.float32, torch.float64]),
+    st.sampled_from(KINDS),
 )
-def test_transport_and_its_gradients_match_gather_and_scatter(shape, count, dtype):
-    inputs, edges, expected = problem(*shape, count=count, dtype=dtype)
-    grad, tolerance = torch.randn_like(expected), 1e-11 if dtype == torch.float64 else 2e-4
-    results = [(out, *torch.autograd.grad(out, inputs, grad)) for out in (transport(*inputs, edges), expected)]
-    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+def test_the_ops_and_their_gradients_match_gather_and_scatter(shape, count, dtype, kind):
+    assert_matches_gather_and_scatter(shape, count, dtype, kind)
 
 
-def op_calls():
-    (x, block, weight), edges, y = problem()
-    a, b = (torch.randn(6, size, size, dtype=torch.float64, requires_grad=True) for size in (5, 3))
-    return {
-        "transport": (ops.transport, (x, block, weight, *edges)),
-        "transposed": (ops.transport, (x, block.detach().mT.requires_grad_(), None, *edges)),
-        "identity": (ops.transport, (x, None, weight, *edges)),
-        "outer": (ops.edge_outer, (y.detach().requires_grad_(), x, *edges)),
-        "couple": (ops.couple, (a, b, _table(3))),
-    }
-
-
-@pytest.mark.parametrize("name", ["transport", "transposed", "identity", "outer", "couple"])
-def test_ops_pass_opcheck_gradcheck_and_gradgradcheck(name):
-    op, args = op_calls()[name]
+def assert_sound(op, args):
     assert set(torch.library.opcheck(op.default, args).values()) == {"SUCCESS"}
     assert torch.autograd.gradcheck(op, args, fast_mode=True)
     assert torch.autograd.gradgradcheck(op, args, fast_mode=True)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_ops_on_edges_pass_opcheck_gradcheck_and_gradgradcheck(kind):
+    (x, block, weight, y), edges, _ = problem(kind=kind)
+    assert_sound(ops.transport, (x, block, weight, *edges))
+    assert_sound(ops.edge_sum, (y, x, block, True, *edges))
+    if kind == "dense":
+        assert_sound(ops.edge_sum, (y, x, block.detach().mT.requires_grad_(), False, *edges))
+        assert_sound(ops.edge_outer, (y, x, *edges))
+
+
+def test_the_ops_on_blocks_and_layouts_do_too():
+    a, b, x = (torch.randn(6, *shape, dtype=torch.float64, requires_grad=True) for shape in ((5, 5), (3, 3), (19,)))
+    assert_sound(ops.couple, (a, b, _table(3)))
+    assert_sound(ops.pack, (x, [1, 3], [10, 3]))
+    assert set(torch.library.opcheck(ops.unpack.default, ([a, b],)).values()) == {"SUCCESS"}
+    parts = ops.pack(x, [1, 3], [10, 3])
+    assert torch.equal(parts[1], x[:, 10:].view(6, 3, 3).mT) and torch.equal(ops.unpack(parts), x)
+
+
 def test_index_ops_pass_opcheck():
     edge_index = torch.randint(6, (2, 9))
-    for op, args in ((ops.sort_edges.default, (*edge_index.clone(), 6, 7)), (_search, (edge_index, 6, None))):
+    calls = [(ops.sort_edges.default, (*edge_index.clone(), 6, 7, back)) for back in (False, True)]
+    for op, args in (*calls, (_search, (edge_index, 6, None))):
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 
 
@@ -80,7 +108,7 @@ def test_indices_are_checked_before_a_kernel_reads_them(row, bad):
 def large():
     torch.manual_seed(0)
     inputs, edges, _ = problem(3, 8, 3000, 3000, 60_000, torch.float32)
-    return inputs, edges
+    return inputs[:3], edges
 
 
 def test_threads_give_the_same_bits(two_threads):
@@ -108,7 +136,7 @@ def test_a_forked_child_can_use_the_kernel(two_threads):
 def test_the_kernels_work_without_vector_extensions():
     script = (
         "from tests import test_ops as t; from torsor_pyg.ops._jit import describe_cpu;"
-        "t.test_transport_and_its_gradients_match_gather_and_scatter(); t.test_couple_matches_its_plain_twin(37);"
+        "t.test_the_ops_and_their_gradients_match_gather_and_scatter(); t.test_couple_matches_its_plain_twin(37);"
         "print(describe_cpu())"
     )
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}

@@ -79,7 +79,7 @@ def test_depth_shading_and_normals_of_a_plane():
 def test_x_is_right_y_is_down_and_near_hides_far():
     points = torch.tensor([[1.0, 0.5, -0.5], [1.0, 0.5, 0.5], [-2, -1, 0]])
     image = render_views(Data(pos=points), FRONT, 64)[0, 0]
-    assert image[39, 46] == pytest.approx(0.6 + 0.4 * 0.5 / 5**0.5, abs=0.03) and image[24, 46] == 0 == image[39, 17]
+    assert image[39, 46] == pytest.approx(0.6 + 0.4 * 0.5 / 5**0.5) and image[24, 46] == 0 == image[39, 17]
 
 
 def test_winding_position_scale_and_unused_vertices_do_not_matter():

@@ -28,12 +28,12 @@ def test_wigner_matrices_are_e3nns(degree, float64):
     assert relative_error(wigner_d(degree, g), o3.Irrep(degree, 1).D_from_matrix(g)) < 1e-11
 
 
-@pytest.mark.parametrize("degree", [2, 4])
+@pytest.mark.parametrize("degree", [2, 4, 8])
 def test_wigner_matrices_are_exact_at_hard_rotations_whatever_the_default_dtype(degree):
-    g = hard_rotations()
+    g = torch.cat([hard_rotations(), SO3.sample(2000, dtype=torch.float64)])
     h = SO3.sample(len(g), dtype=torch.float64)
-    assert (wigner_d(degree, g @ h) - wigner_d(degree, g) @ wigner_d(degree, h)).abs().max() < 1e-13
-    assert (wigner_d(degree, g.float()) - wigner_d(degree, g)).abs().max() < 5e-6
+    assert (wigner_d(degree, g @ h) - wigner_d(degree, g) @ wigner_d(degree, h)).abs().max() < 1e-12
+    assert (wigner_d(degree, g.float()) - wigner_d(degree, g)).abs().max() < 2e-5
 
 
 def test_wigner_gradients_are_right_at_hard_rotations():

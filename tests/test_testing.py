@@ -68,3 +68,13 @@ def test_edge_outputs_and_tuples():
         assert_gauge_equivariant(function, random_graph(), [IRREPS, None])
     with pytest.raises(AssertionError, match="Output 0"):
         assert_gauge_equivariant(function, random_graph())
+
+
+def test_a_large_invariant_does_not_hide_a_small_component():
+    with pytest.raises(AssertionError):
+        assert_gauge_equivariant(lambda x: torch.cat([1e4 * x.norm(dim=1, keepdim=True), x[:, 2:3]], 1), random_graph())
+
+
+def test_a_layer_needs_edges_to_be_tested():
+    with pytest.raises(ValueError, match="prove nothing"):
+        assert_gauge_equivariant(TorsorConv(IRREPS, IRREPS), random_graph().edge_subgraph(torch.arange(0)), IRREPS)

@@ -9,8 +9,9 @@ from torch_geometric.data import Batch
 
 from torsor_pyg import cli
 from torsor_pyg.datasets import MeshMultiView
-from torsor_pyg.inference import Checkpoint
+from torsor_pyg.inference import Checkpoint, evaluate
 from torsor_pyg.inference._metrics import predict
+from torsor_pyg.inference._run import evaluate_run
 from torsor_pyg.render._depth import back_project
 from torsor_pyg.train import TrainConfig, _demo, _module, fit
 from torsor_pyg.train._data import augment, load_splits
@@ -140,7 +141,7 @@ def test_the_help_states_the_real_defaults(capsys):
         cli.main(["train", "--help"])
     entries = re.split(r"\n  --", capsys.readouterr().out)[1:]
     stated = {e.split()[0].replace("-", "_"): m[1] for e in entries if (m := re.search(r"\(default:\s+(\S+)\)", e))}
-    assert len(stated) > 10 and stated == {name: str(getattr(TrainConfig(), name)) for name in stated}
+    assert len(stated) > 8 and stated == {name: str(getattr(TrainConfig(), name)) for name in stated}
 
 
 def test_without_the_train_extra_the_layers_work_and_the_command_says_what_to_install():
@@ -151,3 +152,23 @@ def test_without_the_train_extra_the_layers_work_and_the_command_says_what_to_in
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.endswith('pip install ".[train]"\n')
+
+
+def test_a_fixed_rig_brings_its_own_number_of_views_and_a_ring_is_spread_evenly(shapes, tmp_path, capsys):
+    assert TrainConfig(rig="dodecahedron")._view_arguments()["num_views"] == 20
+    run = str(tmp_path / "run")
+    assert cli.main(["train", str(shapes), "--out", run, *QUICK, "--rig", "ring", "--validation", "0.01"]) == 0
+    assert "torsor: warning: The classes are too small" in capsys.readouterr().err
+    checkpoint = Checkpoint.load(run)
+    assert evaluate_run(run, views=2) == evaluate(checkpoint.model, checkpoint.test_split(shapes, num_views=2))
+
+
+def test_a_diverged_run_leaves_no_model(shapes, tmp_path):
+    with pytest.raises(ValueError, match="Lower the learning rate"):
+        fit(
+            shapes,
+            tmp_path,
+            TrainConfig(model="mvcnn", epochs=1, views=3, stored_views=6, lr=1e30, validation=0),
+            progress=False,
+        )
+    assert not (tmp_path / "model.pt").exists()

@@ -2,7 +2,9 @@
 
 import argparse
 import itertools
+import math
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -38,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--download", choices=["10", "40"], help="use that ModelNet in ROOT, and download it if it is not there")
     add("--model", choices=["torsor", "mvcnn"], help="(default: torsor)")
     add("--ignore-poses", dest="use_poses", action="store_false", help="the control: every potential is the identity")
-    add("--views", type=int, help="views of a validation or test object (default: 12)")
+    add("--views", type=int, help="views of a validation or test object (default: 12, or all of the rig's)")
     add("--rig", help="random, ring, icosahedron (12 views), dodecahedron (20) or icosahedral (60) (default: random)")
     add("--aligned", dest="rotated", action="store_false", help="keep the objects as the files have them")
     add("--image-size", type=int, help="(default: 32)")
@@ -108,7 +110,9 @@ def _info(run: str | None = None) -> None:
 
 
 def _scores(metrics: Mapping[str, float], prefix: str = "") -> str:
-    return f"accuracy {metrics[f'{prefix}accuracy']:.1f}%, mAP {metrics[f'{prefix}map']:.1f}"
+    accuracy, retrieval = metrics[f"{prefix}accuracy"], metrics[f"{prefix}map"]
+    shown = "undefined: no class has two objects" if math.isnan(retrieval) else f"{retrieval:.1f}"
+    return f"accuracy {accuracy:.1f}%, mAP {shown}"
 
 
 def _folder(given: str | None, name: str) -> Path:
@@ -120,7 +124,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = vars(_parser().parse_args(argv))
     try:
-        options.pop("command")(**options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"torsor: warning: {message}", file=sys.stderr)
+            options.pop("command")(**options)
     except KeyboardInterrupt:
         return 130
     except ModuleNotFoundError as error:

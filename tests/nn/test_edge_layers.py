@@ -132,3 +132,16 @@ def test_a_molecule_with_free_single_bonds_and_rigid_double_bonds():
     before, after = (HeteroConv(convs)(d.x_dict, d.edge_index_dict, d.edge_psi_dict) for d in (data, gauged))
     for key, kind in irreps.items():
         assert relative_error(after[key], Rep(kind).act(gauged[key].gauge.mT, before[key])) < 1e-10
+
+
+@pytest.mark.parametrize("irreps", ["SO3:1x0+1x1", "Tet:1xtrivial+1xregular"])
+def test_directions_steer_the_types_of_any_subgroup(irreps):
+    rep = Rep(irreps)
+    data = points(rep.group.name).update({"x": torch.randn(9, rep.dim), "x_irreps": irreps})
+    assert_gauge_equivariant(nn.SteerableConv(rep, rep, data.edge_dir_irreps), data, rep, rtol=1e-10)
+
+
+def test_a_learned_loop_is_the_identity_in_the_features_dtype():
+    module = nn.LearnedPotential(3, "O2").float()
+    torch.nn.init.normal_(module.out.weight, std=3)
+    torch.testing.assert_close(module(torch.randn(40, 3), torch.arange(40).repeat(2, 1)), get_group("O2").identity(40))

@@ -128,6 +128,7 @@ def test_scalars_on_one_complete_graph_get_a_warning_and_no_gradient():
         ({"edge_weight": -torch.ones(28)}, "negative"),
         ({"edge_psi": torch.ones(28, 3, 3)}, "not in O3"),
         ({"batch": torch.zeros(3, dtype=torch.long)}, "data.batch"),
+        ({"batch": torch.arange(9) // 5}, "different graphs"),
         ({"sensor_frame": torch.eye(3)[None]}, "one matrix per node"),
     ],
 )

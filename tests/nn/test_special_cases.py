@@ -145,3 +145,14 @@ def test_the_steered_kernel_spans_the_gauge_cnns_solutions(n, m):
     theirs = torch.stack([basis.flatten() for basis in de_haan_basis(n, m, angle)], 1)
     assert ours.shape == theirs.shape
     assert relative_error(ours @ torch.linalg.lstsq(ours, theirs).solution, theirs) < 1e-8
+
+
+@pytest.mark.parametrize("step", [1e-3, 1e4])
+def test_the_support_may_have_any_scale(step):
+    support = shifts(step * TAPS[:, :2, 2])
+    conv = nn.BiequivariantConv("C4:1xregular", "C4:1xregular", "SE2", support)
+    assert sum(p.numel() for p in conv.parameters()) == 36 and conv.kernel(support).shape == (9, 4, 4)
+    with pytest.raises(ValueError, match="outside"):
+        conv.kernel(support @ support)
+    with pytest.raises(ValueError, match="could be rounding"):
+        nn.BiequivariantConv("C4:1xregular", "C4:1xregular", "SE2", shifts(1e-5 * TAPS[:, :2, 2]))

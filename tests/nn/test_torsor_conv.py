@@ -280,3 +280,13 @@ def test_values_are_checked_when_the_mode_says():
         seen = [refuses(conv, data) for data in (bad, bad, good, bad)]
         with debug():
             assert [*seen, refuses(conv, bad)] == outcomes
+
+
+@PATHS
+def test_a_mean_does_not_depend_on_the_scale_of_the_weights(path):
+    data, conv = random_graph(), path(TorsorConv(IRREPS, IRREPS))
+    args, results = (data.x.float(), data.edge_index, data.edge_psi), []
+    for scale in (1, 1e-30):
+        weight = data.edge_weight.float().requires_grad_()
+        results.append((out := conv(*args, scale * weight), *torch.autograd.grad(out.sum(), weight)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

@@ -232,3 +232,18 @@ def test_cuda_agrees_with_the_cpu():
     net, data = Net(), random_graph()
     expected = net(*args(data))
     torch.testing.assert_close(net.cuda()(*args(data.cuda())).cpu(), expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+def test_a_message_that_takes_the_weights_applies_them_once(aggr):
+    class Weighted(nn.TorsorConv):
+        def message(self, x_j, edge_psi, edge_weight):
+            return edge_weight[:, None] * super().message(x_j, edge_psi)
+
+    data, plain, conv = (
+        random_graph(isolated=1),
+        nn.TorsorConv(IRREPS, IRREPS, aggr=aggr),
+        Weighted(IRREPS, IRREPS, aggr=aggr),
+    )
+    conv.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(conv(*args(data), data.edge_weight), plain(*args(data), data.edge_weight))

@@ -73,7 +73,8 @@ def test_a_graph_without_a_potential_is_treated_as_by_pyg():
 
 def test_with_as_many_edges_as_nodes_only_edge_names_are_edge_attributes():
     data = Data(edge_index=torch.tensor([[0, 1, 2], [1, 2, 0]]), edge_psi=SO3.sample(3), edge_id=torch.arange(3))
-    out = T.ToUndirected()(data.update({"mass": torch.ones(3), "calibration": torch.eye(3), "num_nodes": 3}))
+    with pytest.warns(UserWarning, match="name it edge_(mass|calibration)"):
+        out = T.ToUndirected()(data.update({"mass": torch.ones(3), "calibration": torch.eye(3), "num_nodes": 3}))
     assert (len(out.edge_id), len(out.mass), len(out.calibration)) == (6, 3, 3)
 
 
@@ -201,3 +202,11 @@ def test_coincident_points_are_not_their_own_neighbours():
 def test_bad_input_is_refused(call, advice):
     with pytest.raises(ValueError, match=advice):
         call()
+
+
+def test_a_batch_is_not_fooled_by_the_total_length_of_a_graph_level_attribute():
+    graphs = [Data(edge_index=torch.tensor([[0] * n, range(1, n + 1)]), num_nodes=n + 1) for n in (1, 7)]
+    batch = Batch.from_data_list([graph.update({"target": torch.rand(4), "code": torch.rand(5)}) for graph in graphs])
+    for transform in (T.ToUndirected(), T.SampleViews(2)):
+        out = transform(batch)
+        assert torch.equal(out.target, batch.target) and torch.equal(out.code, batch.code)

@@ -5,6 +5,7 @@ import torch
 import trimesh
 from torch_geometric.data import Batch, Data
 
+from torsor_pyg.groups import get_group
 from torsor_pyg.io import read_mesh
 from torsor_pyg.potentials import from_basis, holonomy, is_flat, validate
 from torsor_pyg.transforms import EdgeDirection, RandomGauge, TangentFrames
@@ -99,3 +100,9 @@ def test_a_batch_gives_each_graphs_result():
     out = EdgeDirection(1)(TangentFrames()(Batch.from_data_list(graphs)))
     for index, graph in enumerate(graphs):
         assert_same_graph(out[index], EdgeDirection(1)(TangentFrames()(graph)))
+
+
+def test_a_regular_clouds_edges_do_not_depend_on_its_pose():
+    pos = torch.tensor(trimesh.creation.icosphere(2).vertices)
+    edges = [TangentFrames()(Data(pos=pos @ turn)).edge_index for turn in get_group("SO3").sample(2)]
+    assert torch.equal(*edges)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -70,8 +71,8 @@ class MeshMultiView(Dataset):
     ) -> None:
         root = Path(root).expanduser()
         super().__init__(str(root), transform, pre_transform, pre_filter, log)
-        if not isinstance(train, bool):
-            raise ValueError(f"train must be True or False, got {train!r}.")
+        if train not in (True, False) or rotated not in (True, False):
+            raise ValueError(f"train and rotated must be True or False, got {train!r} and {rotated!r}.")
         check_format(image_size, mode)
         check_neighbors(neighbors)
         cameras, stored = _cameras(rig, num_views if stored_views is None else stored_views)
@@ -90,7 +91,14 @@ class MeshMultiView(Dataset):
         self.classes = [folder.name for folder in folders]
         files = [(path, label) for label, folder in enumerate(folders) for path in mesh_files(folder, split)]
         if not files:
-            raise ValueError(f"{tree} has no meshes in its <class>/{split}/ folders. Add some, or use the other split.")
+            raise ValueError(
+                f"{tree} has no meshes in its <class>/{split}/ folders. Add some, or do without that split (for "
+                "`torsor train`, --no-test)."
+            )
+        if empty := sorted(set(self.classes) - {self.classes[label] for _, label in files}):
+            warnings.warn(
+                f"No meshes lie directly in the {split} folders of {', '.join(empty)}, under {tree}.", stacklevel=2
+            )
         self._paths, self._labels = [path for path, _ in files], [label for _, label in files]
         names = [f"{self.classes[label]}/{split}/{path.stem}" for path, label in files]
         recipe = Recipe(cameras, stored, stored_orientations, bool(rotated), int(seed), image_size, mode)

@@ -46,11 +46,7 @@ def evaluate_run(
             raise ValueError(f"There is no {config_path} to say where the data is. Give the data's folder too.")
         config = read_record(config_path)
         root, cache_dir = config["root"], cache_dir or config["cache_dir"]
-    # A fixed rig is rendered whole, and its first cameras are used.
-    whole = checkpoint.views.get("rig", "random") != "random" or views is None
-    dataset = checkpoint.test_split(root, cache_dir=cache_dir, **({} if whole else {"num_views": views}))
-    if views is not None and not 1 <= views <= dataset.num_views:
-        raise ValueError(
-            f"The model's rig has {dataset.num_views} cameras, so it cannot give {views} views. Ask for fewer."
-        )
-    return evaluate(checkpoint.model, dataset.first_views(views or dataset.num_views))
+        if not Path(root).is_dir():
+            raise ValueError(f"The run's data, {root}, is no longer there. Give its folder after the run's.")
+    options = {} if views is None else {"num_views": views}
+    return evaluate(checkpoint.model, checkpoint.test_split(root, cache_dir=cache_dir, **options))

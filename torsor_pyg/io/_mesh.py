@@ -1,6 +1,7 @@
 """Meshes and point clouds in any supported format, with the checks that all formats share."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,15 @@ PARSERS = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": pars
 MAX_BYTES = 2**31
 
 
-def read_mesh(path: str | os.PathLike[str]) -> Data:
+def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Data:
     """Read an OFF, OBJ, PLY, STL or GLB file.
 
     The vertices are the file's own, in its own order, whatever the texture seams. STL's are welded, since it lists
     them face by face. Polygons are cut into fans of triangles.
+
+    Args:
+        path: The file.
+        dtype: That of ``pos``. The default is torch's, with a warning if it is too coarse for the mesh.
 
     Returns:
         ``pos`` of shape ``[N, 3]`` and, unless the file is a point cloud, ``face`` of shape ``[3, F]``.
@@ -30,7 +35,11 @@ def read_mesh(path: str | os.PathLike[str]) -> Data:
         ValueError: The file is damaged, empty or over 2 GiB. The message names it.
     """
     pos, face = read_arrays(Path(path))
-    data = Data(pos=torch.tensor(pos, dtype=torch.get_default_dtype()))
+    data = Data(pos=torch.tensor(pos, dtype=dtype or torch.get_default_dtype()))
+    if dtype is None and abs(data.pos.double().numpy() - pos).max() > 1e-4 * np.ptp(pos, axis=0).max() > 0:
+        warnings.warn(
+            f"{path} lies too far from the origin for {data.pos.dtype}. Pass dtype=torch.float64.", stacklevel=2
+        )
     if len(face):
         data.face = torch.tensor(face.T).contiguous()
     return data

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NodeSamplerInput, SamplerOutput
 from torch_geometric.utils import cumsum
 
+from ..ops import check_indices
 from ..potentials._attributes import Graph, count_nodes, endpoints
 from ..potentials._tensors import plain_index
 
@@ -46,7 +47,7 @@ class TorchSampler(BaseSampler):
 
     def __init__(self, data: Graph, num_neighbors: Fanouts) -> None:
         self.homogeneous = isinstance(data, Data)
-        self.node_types = [store._key for store in data.node_stores]
+        self.num_nodes = {store._key: count_nodes(data, store) for store in data.node_stores}
         self.edges = {
             store._key: _Incoming(
                 data, store, num_neighbors.get(store._key) if isinstance(num_neighbors, Mapping) else num_neighbors
@@ -61,8 +62,9 @@ class TorchSampler(BaseSampler):
         raise ValueError("This sampler starts from nodes. To start from edges, use PyG's LinkNeighborLoader.")
 
     def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> SamplerOutput | HeteroSamplerOutput:
+        check_indices(index.node, self.num_nodes[index.input_type], "input_nodes")
         empty = torch.zeros(0, dtype=torch.long)
-        nodes = {key: index.node if key == index.input_type else empty for key in self.node_types}
+        nodes = {key: index.node if key == index.input_type else empty for key in self.num_nodes}
         new_counts = {key: [len(found)] for key, found in nodes.items()}
         drawn: dict[Any, list[Tensor]] = {key: [] for key in self.edges}
         for hop in range(self.hops):

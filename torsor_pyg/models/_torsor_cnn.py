@@ -80,9 +80,7 @@ class TorsorCNN(nn.Module):
         cells, edge_index, edge_psi = self.encoder(data.image), data.edge_index, data.edge_psi
         geometry, due = torch.stack([cells.position, cells.normal], 1), self._checker.due(batch)
         if self.use_poses:
-            check_frames(
-                data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=due
-            )
+            check_frames(data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=due)
             # Turning the directions turns everything that is lifted by them, at a fraction of the cost.
             geometry = (data.sensor_frame.to(geometry)[cells.view, None] * geometry[:, :, None]).sum(-1)
         else:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
-from ..ops import Edges, can_fuse, full_precision, transport, unpack
+from ..ops import Edges, can_fuse, can_read, full_precision, transport, unpack
 from ..potentials._check import choose
 from ..potentials._forest import frames_to_root, spanning_forest
 from ..potentials._tensors import working_precision
@@ -15,7 +15,7 @@ from ._checks import Check, Checker, check_batch
 from ._invariants import Invariants
 from ._linear import pack
 from ._prepared_graph import PreparedGraph, read_graph
-from ._route import mean_factors
+from ._route import mean_shares
 
 Aggregation = Literal["mean", "max", "attention"]
 
@@ -79,12 +79,14 @@ class AlignedPool(torch.nn.Module):
             batch, batch_size = graph.edge_index.new_zeros(count), 1
         elif batch_size is None:
             batch_size = int(batch.max()) + 1 if count else 0
+        elif count and batch.is_cpu and can_read(batch) and batch.max() >= batch_size:
+            raise ValueError(f"batch names graph {int(batch.max())}, but batch_size is {batch_size}. Leave it out.")
         with full_precision(x):
             frames = frames_to_root(spanning_forest(graph.edge_index, count, batch), graph.edge_psi, graph.group)
             if self.aggr == "max":
                 return self._max(self.irreps.act(frames, x), batch, batch_size).to(dtype)
             if self.aggr == "mean":
-                weight = mean_factors(batch, None, batch_size, x)[0][batch]
+                weight = mean_shares(batch, None, batch_size, x.dtype)[0]
             else:
                 weight = softmax(self.invariants(x) @ self.score.weight.to(x.dtype)[0], batch, num_nodes=batch_size)
             if not can_fuse(x):
@@ -92,7 +94,9 @@ class AlignedPool(torch.nn.Module):
             # Each node sends one message, to its graph.
             edges, order = Edges.sort(torch.arange(count, device=x.device), batch, count, batch_size)
             terms = zip(pack(self.irreps, x), self.irreps._operators(frames.index_select(0, order)), strict=True)
-            return unpack([transport(part, block, weight.index_select(0, order), edges) for part, block in terms]).to(dtype)
+            return unpack([transport(part, block, weight.index_select(0, order), edges) for part, block in terms]).to(
+                dtype
+            )
 
     def _max(self, aligned: Tensor, batch: Tensor, batch_size: int) -> Tensor:
         pooled = []

@@ -64,7 +64,13 @@ class TorsorAttention(ProductConvolution):
             layers = torch.nn.Linear(edge_dim, 32), torch.nn.SiLU(), torch.nn.Linear(32, heads, bias=False)
             self.edge_score = torch.nn.Sequential(*layers)
 
-    def forward(self, x: Features, edge_index: Tensor | PreparedGraph, edge_psi: Tensor | None = None, edge_attr: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor | PreparedGraph,
+        edge_psi: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
         """As `TorsorConv`, with ``edge_attr`` of shape ``[E, edge_dim]``. Both sides need features."""
         if isinstance(x, tuple | list):
             self.irreps_root._check(x[1], "the receiving side of x")  # type: ignore[arg-type]

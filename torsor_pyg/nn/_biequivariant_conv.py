@@ -17,8 +17,6 @@ from ._checks import Check
 from ._convolution import Aggregation, Convolution, Features
 from ._linear import Linear
 
-_TOLERANCE = 1e-2
-
 
 class BiequivariantConv(Convolution):
     r"""A convolution with a kernel :math:`\kappa(\psi)`, for gauges from a finite subgroup H of the potential's group.
@@ -69,15 +67,24 @@ class BiequivariantConv(Convolution):
         large, order = embed(self._gauges, self.group.dim), len(self._gauges)
         listed, origins = self._support[:0].flatten(1), []
         taps: list[Linear] = []
+        scale = max(1.0, float(self._support.abs().max()))
+        rounding = max(32 * torch.finfo(support.dtype).eps, 1e-11) * scale
         for psi in self._support:
             orbit = ((self.group.inverse(large) @ psi)[:, None] @ large).flatten(0, 1).flatten(1)
-            if len(listed) and torch.cdist(orbit[:1], listed).min() < _TOLERANCE:
+            if len(listed) and _gaps(orbit[:1], listed).min() < rounding:
                 continue
-            first = (torch.cdist(orbit, orbit) < _TOLERANCE).byte().argmax(1)
+            first = (_gaps(orbit, orbit) < rounding).byte().argmax(1)
             distinct, fixing = first.unique(), (first == 0).nonzero()[:, 0]
             origins.append(torch.stack([torch.full_like(distinct, len(taps)), distinct // order, distinct % order], 1))
             listed = torch.cat([listed, orbit[distinct]])
             taps.append(self._tap(self._gauges[fixing // order], self._gauges[fixing % order]))
+        spacing = float(_gaps(listed, listed).fill_diagonal_(torch.inf).min())
+        if spacing < max(8 * rounding, 3e-4):
+            raise ValueError(
+                f"Two potentials of the support are only {spacing:.1e} apart, which could be rounding. Compute it in "
+                "float64, and in units in which neighbours are about 1 apart."
+            )
+        self._tolerance = min(1e-2 * scale, spacing / 4)
         self._listed, self._origins = listed, torch.cat(origins)
         self.taps: Any = torch.nn.ModuleList(taps)
         for j, (_, block) in enumerate(self.irreps_out._terms):
@@ -141,9 +148,9 @@ class BiequivariantConv(Convolution):
 
     def _locate(self, psi: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The double coset of each potential, and the a and b that lead to it from the coset's first element."""
-        flat, listed = psi.detach().flatten(1), self._listed.to(psi)
+        flat, listed = psi.detach().flatten(1).double(), self._listed.to(psi.device)
         nearest = (flat @ listed.T - listed.square().sum(1) / 2).argmax(1)
-        if (outside := ~((flat - listed[nearest]).norm(dim=1) <= _TOLERANCE)).any():
+        if (outside := ~((flat - listed[nearest]).norm(dim=1) <= self._tolerance)).any():
             edge = int(outside.nonzero()[0])
             raise ValueError(
                 f"edge_psi of edge {edge} is outside the kernel's support: "
@@ -151,3 +158,7 @@ class BiequivariantConv(Convolution):
             )
         coset, a, b = self._origins.to(psi.device)[nearest].T
         return coset, self._gauges.to(psi)[a], self._gauges.to(psi)[b]
+
+
+def _gaps(a: Tensor, b: Tensor) -> Tensor:
+    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")  # The faster way loses half of the digits.

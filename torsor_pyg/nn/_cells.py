@@ -73,6 +73,7 @@ class CellEncoder(nn.Module):
                 f"image must be floating point, [N, {self.in_channels}, H, W], got {image.dtype} {list(image.shape)}. "
                 "Set in_channels to the images' number of channels, and scale integers to [0, 1]."
             )
+        image = image.to(next(self.parameters()).dtype)
         # Without depth, every pixel is taken to lie on one plane, between the object's centre and the camera.
         depth = image[:, :1] if self.depth else (image != 0).any(1, keepdim=True).to(image.dtype) * 0.8
         covered = (depth != 0).to(image.dtype)

@@ -20,7 +20,7 @@ from ..reps._rep import as_irreps, from_terms
 from ._checks import Check, Checker
 from ._linear import Intertwiners, Linear, check_reachable, pack
 from ._prepared_graph import Graph, PreparedGraph, read_graph
-from ._route import Flow, kernel_precision, mean_factors
+from ._route import Flow, kernel_precision, mean_shares
 
 Aggregation = Literal["mean", "sum", "add", "max"]
 Features = Tensor | tuple[Tensor | None, Tensor | None]
@@ -59,6 +59,7 @@ class Convolution(MessagePassing):
         self.irreps_out = Rep(irreps_out)
         self.group: Group = self.irreps_in.group
         self._checker = Checker(check)
+        self._message_weights = "edge_weight" in self.inspector.get_param_names("message")
 
     def _add_weights(self, messages: Rep | None, *, root_weight: bool, bias: bool) -> None:
         """Make K for messages of that type, if they are not the output already, and the root term and the bias."""
@@ -86,11 +87,19 @@ class Convolution(MessagePassing):
             torch.nn.init.zeros_(self.bias)
         self._checker.passed = False
 
-    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int, edge_weight: Tensor | None = None) -> Tensor:
+    def propagate(self, edge_index: Tensor, size: tuple[int, int] | None = None, **kwargs: Any) -> Tensor:
+        # `aggregate` gets the weights under a name of its own: PyG refuses a name that two methods annotate
+        # differently.
+        return super().propagate(edge_index, size, weights=kwargs.get("edge_weight"), **kwargs)
+
+    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int, weights: Tensor | None = None) -> Tensor:
         """The weighted sum, mean or maximum of the messages into each node, and zero where there are none."""
-        weighted = inputs if edge_weight is None else inputs * edge_weight[:, None]
-        out = scatter(weighted, index, 0, dim_size, "max" if self.aggr == "max" else "sum")
-        return out * mean_factors(index, edge_weight, dim_size, out)[0][:, None] if self.aggr == "mean" else out
+        factors = mean_shares(index, weights, dim_size, inputs.dtype)[0] if self.aggr == "mean" else weights
+        if weights is not None and self._message_weights:
+            total = scatter(weights, index, 0, dim_size, "sum")
+            factors = total.masked_fill(total == 0, torch.inf).reciprocal()[index] if self.aggr == "mean" else None
+        weighted = inputs if factors is None else inputs * factors[:, None]
+        return scatter(weighted, index, 0, dim_size, "max" if self.aggr == "max" else "sum")
 
     def update(self, inputs: Tensor) -> Tensor:
         """K, applied to the aggregated messages."""
@@ -110,7 +119,9 @@ class Convolution(MessagePassing):
         dtype = sides[self._sender].dtype
         sent, own = (None if sides[i] is None else kernel_precision(sides[i]) for i in (self._sender, self._receiver))
         assert sent is not None
-        graph = read_graph(self._checker, self.group, edge_index, edge_psi, edge_weight, size, sent, self._sender, bipartite)
+        graph = read_graph(
+            self._checker, self.group, edge_index, edge_psi, edge_weight, size, sent, self._sender, bipartite
+        )
         return Inputs(sent, own, graph, bipartite, dtype)
 
     def _convolve(self, call: Inputs, **kwargs: Any) -> Tensor:

@@ -83,7 +83,10 @@ class FrustrationLoss(torch.nn.Module):
         x = kernel_precision(x)
         graph = read_graph(self._checker, rep.group, edge_index, edge_psi, edge_weight, (count, count), x)
         if due:
+            self._checker.passed = False
             check_weights(graph.edge_weight, signed=False)
+            if batch is not None and (batch[graph.edge_index].diff(dim=0) != 0).any():
+                raise ValueError("Some edges join nodes that batch puts in different graphs. Pass data.batch.")
             self._checker.passed = graph.edge_psi.size(0) > 0
 
         source, target = graph.edge_index.unbind()

@@ -12,8 +12,8 @@ from ..potentials._tensors import plain_index, working_precision
 class LearnedPotential(torch.nn.Module):
     r"""Predicts :math:`\psi_{uv} = e^{-A(x_u, x_v)} e^{A(x_v, x_u)}`, with A an MLP into the group's Lie algebra.
 
-    The result lies in the group, and ψ_vu = ψ_uv⁻¹, whatever the weights. For O(d), a mirror stands between the two
-    factors where a symmetric score is negative; that choice is trained straight through.
+    The result lies in the group, and ψ_vu = ψ_uv⁻¹, whatever the weights. A loop gets the identity. For O(d), a mirror
+    stands between the two factors where a symmetric score is negative; that choice is trained straight through.
 
     Args:
         in_channels: The width of the scalar node features.
@@ -43,22 +43,25 @@ class LearnedPotential(torch.nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         """From scalars ``[N, in_channels]`` and edges ``[2, E]`` to ``edge_psi``, ``[E, d, d]``."""
         check_edge_index(edge_index)
-        if x is None or x.shape[1:] != (self.in_channels,):
+        if not isinstance(x, Tensor) or x.shape[1:] != (self.in_channels,):
             raise ValueError(
-                f"x must hold scalars, [N, {self.in_channels}]. For typed features, apply Invariants first."
+                f"x must hold the scalars of one set of nodes, [N, {self.in_channels}]. For typed features, apply "
+                "Invariants first."
             )
         edge_index = plain_index(edge_index)
         if edge_index.is_cpu and can_read(edge_index):
             check_indices(edge_index, x.size(0))
-        near, far = self.ends(x).chunk(2, 1)
+        near, far = self.ends(x.to(self.ends.weight.dtype)).chunk(2, 1)
         # One row for each end of each edge, as that end sees it.
-        coordinates = working_precision(self.out(torch.nn.functional.silu(near[edge_index] + far[edge_index.flip(0)])))
+        hidden = torch.nn.functional.silu(near[edge_index] + far[edge_index.flip(0)])
+        coordinates = self.out(hidden).to(working_precision(x[:0]).dtype)
         with full_precision(x):
             steps = torch.tensordot(coordinates[..., : len(self._algebra)], self._algebra.to(coordinates), 1)
             at_source, at_target = torch.linalg.matrix_exp(steps).unbind()
             if self._mirrors:
                 soft = (1 + coordinates[..., -1].sum(0)).tanh()  # The offset starts training without mirrors.
                 sign = torch.where(soft < 0, -1, 1) + (soft - soft.detach())
+                sign = sign.masked_fill(edge_index[0] == edge_index[1], 1)
                 at_target = torch.cat([sign[:, None, None] * at_target[:, :1], at_target[:, 1:]], 1)
             return (self.group.inverse(at_source) @ at_target).to(x.dtype)
 

@@ -17,7 +17,9 @@ from ._route import Flow, Route
 
 
 class PreparedGraph:
-    """A snapshot of a graph, with its edges sorted and ρ(ψ) computed. Pass it in place of ``edge_index`` and ``edge_psi``.
+    """A snapshot of a graph, with its edges sorted and ρ(ψ) computed.
+
+    Pass it in place of ``edge_index`` and ``edge_psi``.
 
     It owns copies, so later changes to the arguments do not reach it. Gradients flow through it to ``edge_psi`` and
     ``edge_weight``; if those are being learned, prepare again at each step. Values per edge, such as ``edge_dir`` or
@@ -105,8 +107,8 @@ def read_graph(
             raise ValueError(f"The graph was prepared for types of {graph._group}, but this layer's group is {group}.")
         if graph._size != size or sender not in (None, graph._sender) or graph._psi.device != x.device:
             raise ValueError(
-                f"The graph was prepared for {graph._size} nodes on {graph._psi.device}, and x has {size} on {x.device}. "
-                "Prepare it for these features, and with this layer's flow."
+                f"The graph was prepared for {graph._size} nodes on {graph._psi.device}, and x has {size} on "
+                f"{x.device}. Prepare it for these features, and with this layer's flow."
             )
         edge_index, edge_psi, route, sender = graph._edge_index, graph._psi, graph._route, graph._sender
         check_shapes(edge_index, edge_psi, group, edge_weight)

@@ -7,9 +7,11 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from ..groups._base import contains
 from ..ops import transport
 from ..reps import Rep, RepLike
 from ..reps._block import Product
+from ..reps._custom import restrict
 from ..reps._rep import from_terms
 from ._checks import Check
 from ._convolution import Aggregation, Convolution, Inputs
@@ -31,16 +33,19 @@ class ProductConvolution(Convolution):
         check: Check,
     ) -> None:
         super().__init__(irreps_in, irreps_out, aggr, "source_to_target", check)
-        if rep_edge.group != self.group:
+        if not contains(rep_edge.group, self.group):
             raise ValueError(
-                f"'{rep_edge}' is a type of {rep_edge.group}, but '{self.irreps_in}' is one of {self.group}."
+                f"'{rep_edge}' is a type of {rep_edge.group}, but '{self.irreps_in}' is one of {self.group}, which is "
+                "no subgroup of it. Give both the same prefix."
             )
         if copies < 1:
             raise ValueError(f"The number of heads or radial channels must be 1 or more, got {copies}.")
-        self._steer = from_terms(rep_edge, [(copies * n, block) for n, block in rep_edge._terms])
+        self._steer = from_terms(
+            self.irreps_in, [(copies * n, restrict(block, self.group)) for n, block in rep_edge._terms]
+        )
         pairs = product(self.irreps_in._terms, self._steer._terms)
         terms = [(m * n, a if b.trivial else Product(a, b)) for (m, a), (n, b) in pairs]
-        self._add_weights(from_terms(rep_edge, terms), root_weight=root_weight, bias=bias)
+        self._add_weights(from_terms(self.irreps_in, terms), root_weight=root_weight, bias=bias)
 
     def message(self, x_j: Tensor, edge_psi: Tensor, steer: Tensor) -> Tensor:
         carried = self.irreps_in._split(self.irreps_in.act(self._to_receiver(edge_psi), x_j))
@@ -58,7 +63,9 @@ class ProductConvolution(Convolution):
         totals = []
         for part, block in zip(packed, route.operators(self.irreps_in, graph.dtype), strict=True):
             for weight in weights:
-                stacked = torch.stack([transport(part, block, row, route.edges) for row in weight.flatten(0, 1).unbind()], 2)
+                stacked = torch.stack(
+                    [transport(part, block, row, route.edges) for row in weight.flatten(0, 1).unbind()], 2
+                )
                 totals.append(stacked.view(route.count, part.size(1) * weight.size(0), weight.size(1) * part.size(2)))
         return self._lin_maps.apply(self.lin.weight, totals)  # type: ignore[union-attr]
 

@@ -43,12 +43,11 @@ class Route:
         return rep._operators(self._group.inverse(psi) if self._sender == 0 else psi)
 
     def mean_weights(self, weight: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """w / c_v for each edge, from weights in the caller's order, and the mask of the nodes where c_v is 0."""
+        """`mean_shares` in the kernel's order, from weights in the caller's."""
         if self._mean is not None and self._mean[0] is weight and self._mean[1][0].dtype == dtype:
             return self._mean[1]
-        scale, alone = mean_factors(self._receivers, weight, self.count, self._psi.new_empty(0, dtype=dtype))
-        shares = scale.index_select(0, self._receivers)
-        return self.arrange(shares if weight is None else shares * weight), alone
+        shares, alone = mean_shares(self._receivers, weight, self.count, dtype)
+        return self.arrange(shares), alone
 
     def keep(self, reps: list[Rep], weight: Tensor | None) -> None:
         """Compute these once, for all later calls."""
@@ -58,11 +57,13 @@ class Route:
         self._mean = weight, self.mean_weights(weight, dtype)
 
 
-def mean_factors(receiver: Tensor, weight: Tensor | None, count: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """1 / c_v, or 0 where c_v is 0, and the mask of those nodes."""
-    total = scatter(like.new_ones(receiver.size(0)) if weight is None else weight, receiver, 0, count, "sum")
+def mean_shares(receiver: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """w / c_v for each edge, or 0 where c_v is 0, and the mask of those nodes."""
+    weight = torch.ones_like(receiver, dtype=dtype) if weight is None else weight
+    total = scatter(weight, receiver, 0, count, "sum")
     alone = total == 0
-    return total.masked_fill(alone, 1).reciprocal().masked_fill(alone, 0), alone
+    # Divide, and do not multiply by 1 / c_v: for small weights that, or its derivative, overflows.
+    return weight / total.masked_fill(alone, torch.inf).index_select(0, receiver), alone
 
 
 def kernel_precision(x: Tensor) -> Tensor:

@@ -24,7 +24,8 @@ class SteerableConv(ProductConvolution):
     Args:
         irreps_in: The type of the input, or a pair of types for a bipartite graph.
         irreps_out: The type of the output.
-        irreps_edge: The type of ``edge_dir``. Include a scalar, or the kernel has no isotropic part.
+        irreps_edge: The type of ``edge_dir``, of the same group or a larger one. Without a scalar in it, the kernel
+            has no isotropic part.
         edge_dim: The width of ``edge_attr``: scalar edge features, such as a distance encoding.
         radial_channels: With ``edge_dim``, the kernel is a sum of this many, weighted by an MLP of ``edge_attr``.
         aggr: ``"mean"`` or ``"sum"``.

@@ -12,7 +12,7 @@ from ..reps import RepLike
 from ._checks import Check
 from ._convolution import Aggregation, Convolution, Features, Inputs
 from ._prepared_graph import PreparedGraph
-from ._route import Flow, Route, mean_factors
+from ._route import Flow, Route, mean_shares
 
 
 class TorsorConv(Convolution):
@@ -85,12 +85,12 @@ class TorsorConv(Convolution):
         return self.irreps_in.act(self._to_receiver(edge_psi), x_j)
 
     def aggregate(  # type: ignore[override]
-        self, inputs: Tensor, index: Tensor, dim_size: int, x: Any = None, edge_weight: Tensor | None = None
+        self, inputs: Tensor, index: Tensor, dim_size: int, x: Any = None, weights: Tensor | None = None
     ) -> Tensor:
         """The weighted sum, mean or maximum of the messages into each node."""
-        out = super().aggregate(inputs, index, dim_size, edge_weight)
+        out = super().aggregate(inputs, index, dim_size, weights)
         if self.aggr == "mean" and isinstance(x, Tensor) and x.size(1) == out.size(1):
-            return torch.where(mean_factors(index, edge_weight, dim_size, out)[1][:, None], x, out)
+            return torch.where(mean_shares(index, weights, dim_size, out.dtype)[1][:, None], x, out)
         return out
 
     def _fused(self, call: Inputs, packed: list[Tensor], route: Route) -> list[Tensor]:
@@ -105,7 +105,10 @@ class TorsorConv(Convolution):
             weight, alone = route.mean_weights(weight, dtype)
         elif weight is not None:
             weight = route.arrange(weight)
-        out = [transport(part, block, weight, route.edges) for part, block in zip(parts, route.operators(rep, dtype), strict=True)]
+        out = [
+            transport(part, block, weight, route.edges)
+            for part, block in zip(parts, route.operators(rep, dtype), strict=True)
+        ]
         if alone is not None and not call.bipartite and (not (alone.is_cpu and can_read(alone)) or alone.any()):
             out = [torch.where(alone[:, None, None], part, mean) for part, mean in zip(parts, out, strict=True)]
         return out if mix_first else mix(out)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 
 
@@ -19,7 +20,8 @@ class NodeModule(torch.nn.Module, ABC):
         if isinstance(x, torch.fx.Proxy):  # `to_hetero` is tracing. Stay whole, since a trace knows no shapes.
             return x.tracer.create_proxy("call_module", x.tracer.path_of_module(self), (x,), {})
         self.irreps_in._check(x)
-        return self._forward(self.irreps_in._split(x))
+        # In half precision, the square of a length of 300 or of 1e-4 is lost.
+        return self._forward(self.irreps_in._split(working_precision(x))).to(x.dtype)
 
     @abstractmethod
     def _forward(self, parts: list[Tensor]) -> Tensor: ...

@@ -62,7 +62,7 @@ class ViewEncoder(torch.nn.Module):
             count = self.harmonics.counts[degree]
             rows = values.unflatten(-1, (count, -1)).flatten(1, 2)
             parts.append(rows.mT @ by_degree[degree].unflatten(-1, (count, -1)).flatten(1, 2))
-        return self.irreps.act(sensor_frame, Rep._join(parts))
+        return self.irreps.act(sensor_frame, Rep._join(parts).to(image.dtype))
 
     def extra_repr(self) -> str:
         return repr(str(self.irreps))

@@ -25,7 +25,9 @@ def sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int,
     return out
 
 
-def transport(out: Tensor, x: Tensor, block: Tensor | None, weight: Tensor | None, pointer: Tensor, links: Tensor) -> None:
+def transport(
+    out: Tensor, x: Tensor, block: Tensor | None, weight: Tensor | None, pointer: Tensor, links: Tensor
+) -> None:
     block, form = _describe(block)
     kernel = _kernels.transport_kernel(x.element_size(), *x.shape[1:], form, weight is not None)
     _launch(kernel, [out, x, block, weight, pointer, links], len(out), _work(x, links), pointer)
@@ -36,7 +38,9 @@ def outer(out: Tensor, y: Tensor, x: Tensor, pointer: Tensor, links: Tensor) -> 
     _launch(kernel, [out, y, x, pointer, links], len(y), _work(x, links), pointer)
 
 
-def edge_sum(out: Tensor, y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor) -> None:
+def edge_sum(
+    out: Tensor, y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor
+) -> None:
     block, form = _describe(block)
     kernel = _kernels.edge_sum_kernel(x.element_size(), *x.shape[1:], form, subtract)
     _launch(kernel, [out, y, x, block, pointer, links], len(y), _work(x, links), pointer)
@@ -45,13 +49,17 @@ def edge_sum(out: Tensor, y: Tensor, x: Tensor, block: Tensor | None, subtract: 
 def couple(out: Tensor, a: Tensor, b: Tensor, table: Tensor) -> None:
     (a, form_a), (b, form_b) = _describe(a), _describe(b)  # type: ignore[assignment]
     entries = table.double().numpy().tobytes()
-    kernel = _kernels.couple_kernel(out.element_size(), tuple(table.shape), entries, form_a.transposed, form_b.transposed)
+    kernel = _kernels.couple_kernel(
+        out.element_size(), tuple(table.shape), entries, form_a.transposed, form_b.transposed
+    )
     _launch(kernel, [out, a, b], len(out), 16 * out.numel())
 
 
 def repack(flat: Tensor, parts: list[Tensor], *, to_flat: bool) -> None:
     shapes = tuple((part.size(1), part.size(2)) for part in parts)
-    if sum(part.numel() for part in parts) != flat.numel() or any((len(p), p.dtype) != (len(flat), flat.dtype) for p in parts):
+    if sum(part.numel() for part in parts) != flat.numel() or any(
+        (len(p), p.dtype) != (len(flat), flat.dtype) for p in parts
+    ):
         raise ValueError(f"Parts of shapes {shapes} do not fit features {flat.dtype} {list(flat.shape)}.")
     _launch(_kernels.repack_kernel(flat.element_size(), shapes, to_flat), [flat, *parts], len(flat), 4 * flat.numel())
 

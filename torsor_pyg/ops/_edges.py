@@ -47,12 +47,12 @@ def _(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, ba
     return [sender.new_empty(shape, dtype=torch.int32) for shape in shapes]
 
 
-def check_indices(index: Tensor, num_nodes: int) -> None:
-    """Raise unless every entry of ``index``, a row of an ``edge_index``, names one of ``num_nodes`` nodes."""
+def check_indices(index: Tensor, num_nodes: int, name: str = "edge_index") -> None:
+    """Raise unless every entry of ``index`` names one of ``num_nodes`` nodes."""
     if index.numel():
         low, high = map(int, index.aminmax())
         if low < 0 or high >= num_nodes:
             raise ValueError(
-                f"edge_index names node {low if low < 0 else high}, but there are {num_nodes} nodes. "
+                f"{name} names node {low if low < 0 else high}, but there are {num_nodes} nodes. "
                 "Number the nodes from 0, with one row of features for each."
             )

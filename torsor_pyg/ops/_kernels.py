@@ -149,7 +149,9 @@ def transport_kernel(itemsize: int, dim: int, channels: int, form: Form, weighte
                 row, edge = walk.visit(position, weights)
                 row, weight = k.at(row, column), k.splat(k.load(k.at(weights, edge)), vector) if weighted else None
                 if sums:
-                    for total, value in zip(sums, walk.turn(row, edge, vector, list(map(k.load, sums)), weight), strict=True):
+                    for total, value in zip(
+                        sums, walk.turn(row, edge, vector, list(map(k.load, sums)), weight), strict=True
+                    ):
                         k.store(value, total)
                 else:
                     with walk.moves(edge) as (source, target):
@@ -176,17 +178,25 @@ def edge_sum_kernel(itemsize: int, dim: int, channels: int, form: Form, subtract
         row, edge = walk.visit(position)
         k.store(real(0), total)
         for column, width in _tiles(k, channels, walk.widest):
-            vector, own, other = ir.VectorType(real, width), k.at(k.at(y, node, dim * channels), column), k.at(row, column)
+            vector, own, other = (
+                ir.VectorType(real, width),
+                k.at(k.at(y, node, dim * channels), column),
+                k.at(row, column),
+            )
             if form.kind == "permutation":
                 lanes = k.variable(vector)
                 k.store(vector(None), lanes)
                 with walk.moves(edge) as (source, target):
-                    pair = factors(k.read(k.at(own, target, channels), vector), k.read(k.at(other, source, channels), vector))
+                    pair = factors(
+                        k.read(k.at(own, target, channels), vector), k.read(k.at(other, source, channels), vector)
+                    )
                     k.store(k.sum_of_products([pair], k.load(lanes)), lanes)
                 products = k.load(lanes)
             else:
                 carried = walk.turn(other, edge, vector, [None] * dim, None)
-                products = k.sum_of_products([factors(k.read(k.at(own, i, channels), vector), f) for i, f in enumerate(carried)])
+                products = k.sum_of_products(
+                    [factors(k.read(k.at(own, i, channels), vector), f) for i, f in enumerate(carried)]
+                )
             k.store(k.fadd(k.load(total), k.sum_lanes(products)), total)
         k.store(k.load(total), k.at(out, edge))
     return k.compile()
@@ -228,16 +238,17 @@ def repack_kernel(itemsize: int, shapes: tuple[tuple[int, int], ...], to_flat: b
             for column, width in _tiles(k, channels, 8 if dim == 1 else 1):
                 vector = ir.VectorType(real, width)
                 for i in range(dim):
-                    ends = k.at(k.at(term, column, dim), i), k.at(k.at(k.at(part, node, dim * channels), column), i, channels)
+                    ends = (
+                        k.at(k.at(term, column, dim), i),
+                        k.at(k.at(k.at(part, node, dim * channels), column), i, channels),
+                    )
                     k.write(k.read(ends[to_flat], vector), ends[not to_flat])
             term = k.at(term, dim * channels)
     return k.compile()
 
 
 @functools.cache
-def couple_kernel(
-    itemsize: int, shape: tuple[int, int, int], table: bytes, *transposed: bool
-) -> Callable[..., None]:
+def couple_kernel(itemsize: int, shape: tuple[int, int, int], table: bytes, *transposed: bool) -> Callable[..., None]:
     """``out[e] = Cᵀ (a[e] ⊗ b[e]) C`` for the sparse float64 ``table`` C, with one edge in each vector lane."""
     real, lanes = REAL[itemsize], registers(itemsize)[1]
     vector = ir.VectorType(real, lanes)
@@ -256,7 +267,10 @@ def couple_kernel(
             for source, tile, size, flipped in zip(inputs, tiles, shape, transposed, strict=False):
                 matrix, target = k.at(source, edge, size * size), k.at(tile, lane)
                 for i, j in product(range(size), repeat=2):
-                    k.store(k.load(k.at(matrix, j * size + i if flipped else i * size + j)), k.at(target, i * size + j, lanes))
+                    k.store(
+                        k.load(k.at(matrix, j * size + i if flipped else i * size + j)),
+                        k.at(target, i * size + j, lanes),
+                    )
 
         def entry(which: int, i: int, j: int) -> ir.Value:
             return k.read(k.at(tiles[which], i * shape[which] + j, lanes), vector)

@@ -19,7 +19,9 @@ def pack(x: Tensor, dims: list[int], channels: list[int]) -> list[Tensor]:
     if _is_worth_it(x, x.numel()):
         return _pack(x, dims, channels)
     parts = x.split([dim * count for dim, count in zip(dims, channels, strict=True)], 1)
-    return [part.unflatten(1, (count, dim)).mT.contiguous() for part, dim, count in zip(parts, dims, channels, strict=True)]
+    return [
+        part.unflatten(1, (count, dim)).mT.contiguous() for part, dim, count in zip(parts, dims, channels, strict=True)
+    ]
 
 
 def unpack(parts: Sequence[Tensor]) -> Tensor:

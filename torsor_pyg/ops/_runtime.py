@@ -19,7 +19,9 @@ def can_fuse(x: Tensor) -> bool:
     They have no forward-mode rule, and torch answers such a request with zero tangents rather than an error. So they
     stand aside under `torch.func` and forward-mode AD.
     """
-    served = (torch.float32, torch.bfloat16, torch.float16) if _uses_triton(x) else (torch.float32, torch.float64) * x.is_cpu
+    served = (
+        (torch.float32, torch.bfloat16, torch.float16) if _uses_triton(x) else (torch.float32, torch.float64) * x.is_cpu
+    )
     return x.dtype in served and forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
 
 

@@ -89,7 +89,9 @@ def _edge_sum(
 
 
 @_edge_sum.register_fake
-def _(y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor, *back: Tensor | None) -> Tensor:
+def _(
+    y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor, *back: Tensor | None
+) -> Tensor:
     return _per_edge(x, links)
 
 
@@ -143,7 +145,10 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad_x = _backwards(y, block, cross, edges) if need_x else None
     grad_block = _edge_outer(y, x, *edges) * cross[:, None, None] if need_block else None
     if ctx.subtract:
-        ones, dense = [grad.new_ones(side.size(0), 1, 1) for side in (x, y)], block is not None and block.is_floating_point()
+        ones, dense = (
+            [grad.new_ones(side.size(0), 1, 1) for side in (x, y)],
+            block is not None and block.is_floating_point(),
+        )
         if grad_y is not None:
             grad_y = grad_y - (_transport(ones[0], None, cross, *edges) * y).to(y.dtype)
         if grad_x is not None and dense:

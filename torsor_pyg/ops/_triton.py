@@ -12,13 +12,33 @@ _IDENTITY, _DENSE, _PERMUTATION = (tl.constexpr(kind) for kind in range(3))
 
 
 @triton.jit
-def _load(features: tl.tensor, node: tl.tensor, rows: tl.tensor, columns: tl.tensor, DIM: tl.constexpr, CHANNELS: tl.constexpr, wanted: tl.tensor) -> tl.tensor:
+def _load(
+    features: tl.tensor,
+    node: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    wanted: tl.tensor,
+) -> tl.tensor:
     offsets = node.to(tl.int64) * DIM * CHANNELS + rows[:, None] * CHANNELS + columns[None, :]
     return tl.load(features + offsets, wanted[:, None] & (columns < CHANNELS)[None, :], other=0).to(tl.float32)
 
 
 @triton.jit
-def _carried(x: tl.tensor, blocks: tl.tensor, sender: tl.tensor, edge: tl.tensor, rows: tl.tensor, columns: tl.tensor, down: tl.tensor, across: tl.tensor, DIM: tl.constexpr, CHANNELS: tl.constexpr, KIND: tl.constexpr) -> tl.tensor:
+def _carried(
+    x: tl.tensor,
+    blocks: tl.tensor,
+    sender: tl.tensor,
+    edge: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    KIND: tl.constexpr,
+) -> tl.tensor:
     """``block[edge] @ x[sender]``, for these columns."""
     wanted, sources = rows < DIM, rows
     if KIND == _PERMUTATION:
@@ -32,7 +52,22 @@ def _carried(x: tl.tensor, blocks: tl.tensor, sender: tl.tensor, edge: tl.tensor
 
 
 @triton.jit
-def _transport(out: tl.tensor, x: tl.tensor, blocks: tl.tensor, weights: tl.tensor, pointer: tl.tensor, links: tl.tensor, down: tl.tensor, across: tl.tensor, DIM: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr, KIND: tl.constexpr, WEIGHTED: tl.constexpr) -> None:
+def _transport(
+    out: tl.tensor,
+    x: tl.tensor,
+    blocks: tl.tensor,
+    weights: tl.tensor,
+    pointer: tl.tensor,
+    links: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+    KIND: tl.constexpr,
+    WEIGHTED: tl.constexpr,
+) -> None:
     node, rows, columns = tl.program_id(0), tl.arange(0, ROWS), tl.program_id(1) * TILE + tl.arange(0, TILE)
     position, stop = tl.load(pointer + node).to(tl.int64), tl.load(pointer + node + 1)
     total = tl.zeros((ROWS, TILE), tl.float32)
@@ -48,7 +83,22 @@ def _transport(out: tl.tensor, x: tl.tensor, blocks: tl.tensor, weights: tl.tens
 
 
 @triton.jit
-def _edge_sum(out: tl.tensor, y: tl.tensor, x: tl.tensor, blocks: tl.tensor, pointer: tl.tensor, links: tl.tensor, down: tl.tensor, across: tl.tensor, DIM: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr, KIND: tl.constexpr, SUBTRACT: tl.constexpr) -> None:
+def _edge_sum(
+    out: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    blocks: tl.tensor,
+    pointer: tl.tensor,
+    links: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+    KIND: tl.constexpr,
+    SUBTRACT: tl.constexpr,
+) -> None:
     node, rows = tl.program_id(0), tl.arange(0, ROWS)
     position, stop = tl.load(pointer + node).to(tl.int64), tl.load(pointer + node + 1)
     while position < stop:
@@ -64,7 +114,17 @@ def _edge_sum(out: tl.tensor, y: tl.tensor, x: tl.tensor, blocks: tl.tensor, poi
 
 
 @triton.jit
-def _outer(out: tl.tensor, y: tl.tensor, x: tl.tensor, pointer: tl.tensor, links: tl.tensor, DIM: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr) -> None:
+def _outer(
+    out: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    pointer: tl.tensor,
+    links: tl.tensor,
+    DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
     node, rows = tl.program_id(0), tl.arange(0, ROWS)
     position, stop, wanted = tl.load(pointer + node).to(tl.int64), tl.load(pointer + node + 1), rows < DIM
     while position < stop:
@@ -87,21 +147,36 @@ def sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int,
     sender, receiver = sender[order], receiver[order]
     back_pointer, back_order = group(sender, num_senders) if back else (order[:0], order[:0])
     links = torch.stack([sender, torch.arange(len(order), device=order.device)], 1)
-    return [part.int() for part in (pointer, links, order, back_pointer, torch.stack([receiver[back_order], back_order], 1))]
+    return [
+        part.int() for part in (pointer, links, order, back_pointer, torch.stack([receiver[back_order], back_order], 1))
+    ]
 
 
-def transport(out: Tensor, x: Tensor, block: Tensor | None, weight: Tensor | None, pointer: Tensor, links: Tensor) -> None:
+def transport(
+    out: Tensor, x: Tensor, block: Tensor | None, weight: Tensor | None, pointer: Tensor, links: Tensor
+) -> None:
     if not len(links):
         out.zero_()
         return
     (blocks, strides, kind), shape = _describe(block, x), _shape(x)
     with torch.cuda.device_of(x):
         _transport[len(out), triton.cdiv(x.size(2), shape["TILE"])](
-            out, x, blocks, x if weight is None else weight, pointer, links, *strides, **shape, KIND=kind, WEIGHTED=weight is not None
+            out,
+            x,
+            blocks,
+            x if weight is None else weight,
+            pointer,
+            links,
+            *strides,
+            **shape,
+            KIND=kind,
+            WEIGHTED=weight is not None,
         )
 
 
-def edge_sum(out: Tensor, y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor) -> None:
+def edge_sum(
+    out: Tensor, y: Tensor, x: Tensor, block: Tensor | None, subtract: bool, pointer: Tensor, links: Tensor
+) -> None:
     if len(links):
         blocks, strides, kind = _describe(block, x)
         with torch.cuda.device_of(x):

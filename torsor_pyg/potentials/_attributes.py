@@ -1,7 +1,9 @@
 """Reading the attributes of `Data` and `HeteroData` that have a meaning: groups, types, nodes and edges."""
 
+import warnings
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
@@ -14,7 +16,20 @@ from ._tensors import plain_index
 
 Graph: TypeAlias = Data | HeteroData
 
-_NEVER_PER_EDGE = ("x", "pos", "image", "basis", "sensor_frame", "gauge", "batch", "ptr", "face", "n_id", "input_id")
+_NEVER_PER_EDGE = (
+    "x",
+    "pos",
+    "image",
+    "basis",
+    "sensor_frame",
+    "gauge",
+    "batch",
+    "ptr",
+    "face",
+    "normal",
+    "n_id",
+    "input_id",
+)
 
 
 def setting(data: Graph, store: BaseStorage, key: str) -> Any:
@@ -105,17 +120,37 @@ def edge_keys(data: Graph, store: BaseStorage) -> list[str]:
 
     A length that could as well mean one entry per node or per graph counts only under a name that contains "edge".
     """
-    count = store.edge_index.size(1)
-    ambiguous = isinstance(data, Data) and count in (count_nodes(data, store), num_graphs(data))
-    keys = [key for key in store if key != "edge_index" and not key.startswith("edge_label")]
-    keys = [key for key in keys if "edge" in key or not (ambiguous or key in _NEVER_PER_EDGE)]
-    return [key for key in keys if _length(data, store, key) == count]
+    count, keys = store.edge_index.size(1), []
+    for key in store:
+        if key == "edge_index" or key.startswith("edge_label") or _length(data, store, key) != count:
+            continue
+        if "edge" in key or not isinstance(data, Data):
+            keys.append(key)
+        elif key not in _NEVER_PER_EDGE and _could_follow(data, store, key, "edge_index"):
+            per_node = count == count_nodes(data, store) and _could_follow(data, store, key, "ptr")
+            if not per_node and count != num_graphs(data):
+                keys.append(key)
+            elif key != "y" and "node" not in key and f"{key}_irreps" not in store:
+                warnings.warn(
+                    f"The length of {key}, {count}, fits the edges as well as the {'nodes' if per_node else 'graphs'}, "
+                    f"so it is left as it is. If it belongs to the edges, name it edge_{key}.",
+                    stacklevel=2,
+                )
+    return keys
 
 
 def node_keys(data: Graph, store: BaseStorage) -> list[str]:
     """The attributes with one entry per node."""
-    count = count_nodes(data, store)
-    return [key for key in store if "edge" not in key and key != "ptr" and _length(data, store, key) == count]
+    keys = [key for key in store if "edge" not in key and key != "ptr" and _could_follow(data, store, key, "ptr")]
+    return [key for key in keys if _length(data, store, key) == count_nodes(data, store)]
+
+
+def _could_follow(data: Graph, store: BaseStorage, key: str, other: str) -> bool:
+    """False where a batch's records show that its graphs hold other shares of ``key`` than of the edges or nodes."""
+    records = vars(data.stores[0]).get("_slice_dict", {})
+    records = records if store._key is None else records.get(store._key, {})
+    ours, theirs = records.get(key), store.get("ptr") if other == "ptr" else records.get(other)
+    return not (isinstance(ours, Tensor) and isinstance(theirs, Tensor)) or torch.equal(ours, theirs.to(ours))
 
 
 def _length(data: Graph, store: BaseStorage, key: str) -> int | None:

@@ -13,7 +13,7 @@ from ._tensors import plain_index
 
 
 def is_batch(data: Graph) -> bool:
-    return isinstance(data, Batch) and hasattr(data, "_slice_dict")
+    return isinstance(data, Batch) and "_slice_dict" in vars(data.stores[0])
 
 
 def record_slices(

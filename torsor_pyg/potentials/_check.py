@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
-from ..groups import Group
+from ..groups import Group, get_group
 from ..ops import check_indices
 from ._reverse import pair_edges
 from ._tensors import CHUNK, plain_index, working_precision
@@ -139,6 +139,11 @@ def diagnose(matrix: Tensor, group: Group, distance: float) -> str:
             "It is a sum of several, as PyG's ToUndirected and coalesce leave on edges that were already there. Use "
             "torsor_pyg.transforms.ToUndirected or Coalesce."
         )
+    elif any(larger.distance(matrix) < 0.01 for larger in _rigid_groups(group.dim)):
+        cause = (
+            "It is an exact motion, so the potential lies in a larger group. Use types of that group, or snap it to "
+            f"{group} with torsor_pyg.transforms.ProjectPotential."
+        )
     elif matrix.det() < 0 and torch.dist(matrix.T @ matrix, torch.eye(group.dim).to(matrix)) < 0.02:
         cause = f"It is a reflection. If that is meant, use the group 'O{group.dim}'; if not, one frame is left-handed."
     else:
@@ -147,6 +152,10 @@ def diagnose(matrix: Tensor, group: Group, distance: float) -> str:
             "the values were only rounded coarsely, use torsor_pyg.transforms.ProjectPotential."
         )
     return f"is not in {group}: it is {distance:.2g} away. {cause}"
+
+
+def _rigid_groups(dim: int) -> list[Group]:
+    return [get_group(f"SO{dim}"), *([get_group(f"SE{dim - 1}")] if dim > 1 else [])]
 
 
 def _explain_reverse(edge_index: Tensor, psi: Tensor, error: Tensor) -> str:

@@ -59,6 +59,10 @@ def find_gauge(data: Data, other: Data, *, atol: float | None = None) -> Tensor 
     Returns:
         A gauge ``[N, d, d]`` with which `change_gauge` takes the first potential to the second, or None if there is
         none. It is unique only up to the elements that commute with every holonomy.
+
+    Raises:
+        ValueError: The group is continuous and not orthogonal, as SE(3) is, and the identity on the trees' roots does
+            not serve. The search is complete only for finite and orthogonal groups.
     """
     first, second = Potential.of(data), Potential.of(other)
     if first[2:] != second[2:] or not torch.equal(first.edge_index, second.edge_index):

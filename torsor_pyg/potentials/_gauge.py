@@ -74,8 +74,8 @@ def gauge_groups(data: Graph, given: dict[str, Rep], chosen: Group | None = None
             for outer, inner in ((structure, allowed), (allowed, chosen or allowed)):
                 if not contains(outer, inner):
                     raise ValueError(
-                        f"Gauges from {inner} would take this graph out of {outer}. Use a subgroup, or set data.group "
-                        f"to '{inner}'."
+                        f"Gauges from {inner} would take this graph out of {outer}. Use a subgroup, which lies in the "
+                        "top left of the larger matrices, or set data.group to a group that holds both."
                     )
             # A node that meets edges of several groups keeps to the smallest.
             group, earlier = chosen or allowed, groups.get(nodes._key)

@@ -16,6 +16,7 @@ def transport(data: Data, path: Nodes) -> Tensor:
     """The group element that takes coordinates at a path's first node to its last node's, along that path.
 
     For one edge (u, v) it is ψ_uv⁻¹. `Rep.act` carries features with it. Edges may be walked in either direction.
+    Repeating a node stays in place, and never walks a self-loop.
 
     Args:
         data: The graph.

@@ -40,7 +40,7 @@ def validate(
             for nodes, count in zip((sources, targets), size, strict=True):
                 if "sensor_frame" in nodes:
                     check_frames(nodes.sensor_frame, group, "sensor_frame", count)
-            if synchronized is not None:
+            if synchronized is not None and len(psi):
                 (f_u, rep), (f_v, _) = (_field(data, nodes, synchronized, irreps) for nodes in (sources, targets))
                 _check_field(edge_index, psi, group, f_u, f_v, rep, rtol)
         except ValueError as error:

@@ -23,7 +23,10 @@ class Potential(NamedTuple):
     @classmethod
     def of(cls, data: Data) -> "Potential":
         if not isinstance(data, Data):
-            raise ValueError(f"Expected Data or a Batch, got {type(data).__name__}. HeteroData has to_homogeneous().")
+            raise ValueError(
+                f"Expected Data or a Batch, got {type(data).__name__}. For HeteroData, call to_homogeneous(), then set "
+                "group and x_irreps on the result, since it drops them."
+            )
         (store,) = potential_stores(data)
         edge_index, psi, group = potential_of(data, store)
         check_membership(edge_index, psi, group)

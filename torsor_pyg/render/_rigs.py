@@ -50,7 +50,7 @@ def camera_rig(
         )
     if num_views not in (None, len(rotations)):
         raise ValueError(
-            f"The {name} rig has {len(rotations)} views, not {num_views}. Leave num_views out, or use the random rig."
+            f"The {name} rig has {len(rotations)} views, not {num_views}. Ask for that many, or use the random rig."
         )
     return torch.tensor(rotations, dtype=dtype or torch.get_default_dtype())
 

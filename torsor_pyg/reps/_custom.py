@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..groups import FiniteGroup, Group
-from ._block import Block, register
+from ..groups._base import embed
+from ._block import Block, parse_block, register
 from ._finite import tabulate
 
 Representation = Callable[[Tensor], Tensor]
@@ -43,6 +44,23 @@ def custom_block(group: Group, name: str, function: Representation) -> Block:
     if isinstance(group, FiniteGroup):
         return tabulate(group, name, matrices)
     return Function(group, name, matrices.size(1), function)
+
+
+class Restricted(Block):
+    """A block of a larger group, for the elements of a subgroup."""
+
+    def __init__(self, group: Group, block: Block) -> None:
+        super().__init__(group, block.name, block.dim, block)
+        self.block = block
+
+    def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
+        return self.block.matrix(embed(g, self.block.group.dim), {})
+
+
+def restrict(block: Block, group: Group) -> Block:
+    if block.group == group:
+        return block
+    return parse_block(group, "trivial") if block.trivial else Restricted(group, block)
 
 
 def _rotation(g: Tensor) -> Tensor:

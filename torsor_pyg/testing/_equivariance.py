@@ -44,7 +44,7 @@ def assert_gauge_equivariant(
             ``"graph"`` (in its first node's frame).
         irreps: As for `RandomGauge`.
         trials: How many gauges are drawn.
-        rtol: The relative error accepted in each term of the type. The default is 1e-9 in float64, and 1e-4 in float32.
+        rtol: The relative error accepted in each channel. The default is 1e-9 in float64, and 1e-4 in float32.
 
     Raises:
         AssertionError: An output is not equivariant, is not finite, or is zero, which would prove nothing.
@@ -75,10 +75,23 @@ def assert_gauge_equivariant(
 
 def _call(function: Callable[..., Any], data: Data) -> list[Tensor]:
     data = data.clone()
-    names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters
+    by_name = next(iter(parameters), None) in data.keys()  # noqa: SIM118
+    if by_name:
+        plain = [p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if missing := [p.name for p in plain if p.default is p.empty and p.name not in data]:
+            raise ValueError(
+                f"The function takes {missing[0]}, but the data has no such attribute. Wrap it in a function of the "
+                "data."
+            )
+        if "edge_index" in parameters and not (data.edge_index[0] != data.edge_index[1]).any():
+            raise ValueError("No edge joins two nodes, so nothing is transported and the test would prove nothing.")
     with torch.random.fork_rng():
-        out = function(**{name: data[name] for name in names if name in data}) if names[0] in data else function(data)
-    return list(out) if isinstance(out, tuple | list) else [out]
+        out = function(**{name: data[name] for name in parameters if name in data}) if by_name else function(data)
+    outputs = list(out) if isinstance(out, tuple | list) else [out]
+    if not all(isinstance(output, Tensor) for output in outputs):
+        raise ValueError(f"The function must return a tensor or a tuple of tensors, got {type(out).__name__}.")
+    return outputs
 
 
 def _owners(data: Data, per: Level, count: int) -> Tensor:
@@ -98,21 +111,25 @@ def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse:
         )
     if rtol is None:
         rtol = 1e-9 if before.dtype == inverse.dtype == torch.float64 else 1e-4
+    floor = max(1e-3, 10 * torch.finfo(before.dtype if before.is_floating_point() else torch.float64).eps / rtol)
     before, after = before.double(), after.double()
     if rep is None:
-        terms = [("as an invariant", before, after)]
+        terms = [
+            ("as an invariant", *(out.reshape(-1, out.size(-1) if out.dim() > 1 else 1, 1) for out in (before, after)))
+        ]
     else:
+        rep._check(before, name.lower())
         if len(before) != len(inverse):
             raise ValueError(
                 f"{name} has {len(before)} rows where {len(inverse)} were expected. Set per to what a row is."
             )
         labels = [f"in its term {channels}x{block.name}" for channels, block in rep._terms]
-        terms = list(
-            zip(labels, rep._split(rep.act(embed(inverse, rep.group.dim), before)), rep._split(after), strict=True)
-        )
+        turned = rep.act(embed(inverse, rep.group.dim), before)
+        terms = list(zip(labels, *(rep._split(out.flatten(0, -2)) for out in (turned, after)), strict=True))  # type: ignore[arg-type]
     for label, expected, got in terms:
-        # Each term has its own scale, so that large scalars cannot hide small vectors that are wrong.
-        error = float((got - expected).norm() / torch.maximum(expected.norm(), 1e-3 * before.norm()))
+        # Each channel has its own scale, so that a large one cannot hide a small one that is wrong.
+        scale = expected.norm(dim=(0, 2)).clamp_min(min(floor, 1) * before.norm())
+        error = float(((got - expected).norm(dim=(0, 2)) / scale).max())
         if not error <= rtol:
             raise AssertionError(
                 f"{name} is not gauge equivariant {label}: the relative error is {error:.1e}, above {rtol:.0e}. The "

@@ -1,10 +1,14 @@
 """The settings of a training run."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+
 from ..potentials._check import choose
+from ..render import camera_rig
 from ..render._images import Mode, check_format
 
 ModelName = Literal["torsor", "mvcnn"]
@@ -17,7 +21,8 @@ class TrainConfig:
     Attributes:
         model: ``"torsor"`` or ``"mvcnn"``.
         use_poses: If False, the Torsor CNN is trained and tested with its poses ignored.
-        views: The views of a validation or test object. A training step draws 3 to 6, and never more than this.
+        views: The views of a validation or test object: by default 12, or all of a fixed rig's. A training step
+            draws 3 to 6, and never more than this.
         rig: A name that `camera_rig` knows.
         rotated: Turn each object by a random rotation.
         image_size: The images' height and width.
@@ -35,7 +40,7 @@ class TrainConfig:
 
     model: ModelName = "torsor"
     use_poses: bool = True
-    views: int = 12
+    views: int | None = None
     rig: str = "random"
     rotated: bool = True
     image_size: int = 32
@@ -52,8 +57,10 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         choose("model", self.model, ModelName)
+        if self.views is not None and (not isinstance(self.views, int) or self.views < 1):
+            raise ValueError(f"views must be a whole number of 1 or more, got {self.views!r}.")
         check_format(self.image_size, self.mode)
-        least = {"views": 1, "image_size": 8, "stored_views": 1, "epochs": 1, "batch_size": 2, "seed": 0}
+        least = {"image_size": 8, "stored_views": 1, "epochs": 1, "batch_size": 2, "seed": 0}
         for name, bound in least.items():
             if not isinstance(value := getattr(self, name), int) or not bound <= value < 2**32:
                 raise ValueError(f"{name} must be a whole number of {bound} or more, got {value!r}.")
@@ -66,7 +73,11 @@ class TrainConfig:
         if self.model == "mvcnn" and not self.use_poses:
             raise ValueError("MVCNN reads no poses, so there are none to ignore. That control is for the torsor model.")
 
+    @functools.cached_property
+    def _num_views(self) -> int:
+        return len(camera_rig(self.rig, self.views, generator=torch.Generator()))
+
     def _view_arguments(self) -> dict[str, Any]:
         """How `MeshMultiView` renders an object for evaluation."""
         names = ("rig", "rotated", "image_size", "mode", "neighbors")
-        return {"num_views": self.views, "seed": 0, **{name: getattr(self, name) for name in names}}
+        return {"num_views": self._num_views, "seed": 0, **{name: getattr(self, name) for name in names}}

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import warnings
 from pathlib import Path
 
 import torch
@@ -16,9 +17,9 @@ def load_splits(
 ) -> tuple[MeshMultiView, MeshMultiView]:
     """The training objects, with many stored views to draw from, and the validation objects cut from them."""
     if config.rig == "random":
-        stored = {"stored_views": max(config.stored_views, config.views)}
+        stored = {"stored_views": max(config.stored_views, config._num_views)}
     else:  # A fixed rig has no more cameras to offer, but the object can be turned.
-        stored = {"stored_orientations": max(1, config.stored_views // config.views) if config.rotated else 1}
+        stored = {"stored_orientations": max(1, config.stored_views // config._num_views) if config.rotated else 1}
     dataset = MeshMultiView(root, **config._view_arguments(), **stored, cache_dir=cache_dir, log=log)  # type: ignore[arg-type]
 
     # Objects are chosen by a hash of their names, so every seed and every model holds out the same ones.
@@ -32,7 +33,12 @@ def load_splits(
         held[members[: min(round(config.validation * len(members)), len(members) - 1)]] = True
     if labels.unique().numel() < 2:
         raise ValueError(f"Only one class under {root} has training objects. A classifier needs two or more.")
-    return dataset[~held], dataset[held].first_views(config.views)
+    if config.validation and not held.any():
+        warnings.warn(
+            "The classes are too small to hold out any object, so there is no validation split. Raise validation.",
+            stacklevel=2,
+        )
+    return dataset[~held], dataset[held].first_views(config._num_views)
 
 
 class RandomBatches(torch.utils.data.Dataset[Batch]):
@@ -51,7 +57,9 @@ class RandomBatches(torch.utils.data.Dataset[Batch]):
 
     def __getitem__(self, index: int) -> Batch:
         # Many steps on a few views teach more than a few steps on all of them, and the weights serve any number.
-        self.dataset.num_views = int(torch.randint(min(3, self.config.views), min(6, self.config.views) + 1, ()))
+        self.dataset.num_views = int(
+            torch.randint(min(3, self.config._num_views), min(6, self.config._num_views) + 1, ())
+        )
         batch = Batch.from_data_list([self.dataset[i] for i in torch.multinomial(self.chances, self.size).tolist()])
         return augment(batch, roll=self.config.rotated)
 

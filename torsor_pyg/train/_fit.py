@@ -20,6 +20,7 @@ from torch_geometric.loader import DataLoader
 from ..datasets import MeshMultiView
 from ..inference import Checkpoint, evaluate
 from ..inference._checkpoint import FILE_NAME
+from ..inference._metrics import predict
 from ..inference._run import CONFIG, METRICS, write_record
 from ..models import MVCNN, TorsorCNN
 from ..render._images import CHANNELS
@@ -69,6 +70,8 @@ def fit(
             torch.utils.data.DataLoader(batches, batch_size=None, collate_fn=lambda batch: batch),
             DataLoader(validation, config.batch_size) if len(validation) else None,
         )
+    if not predict(model, training[:8])[0].logits.isfinite().all():
+        raise ValueError("The training diverged: the model's outputs are not finite. Lower the learning rate.")
     Checkpoint(model, training.classes, views).save(out / FILE_NAME)
 
     metrics = {} if test is None else evaluate(model, test)

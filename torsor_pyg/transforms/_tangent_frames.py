@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
@@ -12,7 +13,7 @@ from ..potentials._batch import is_batch, record_slices
 from ..potentials._check import choose
 from ._edges import replace_edges
 from ._normals import cloud_normals, mesh_edges, mesh_normals, unit
-from ._proximity import KNNGraph, search_each_graph
+from ._proximity import search_each_graph
 
 PlaneGroup = Literal["SO2", "O2", None]
 
@@ -27,17 +28,21 @@ class TangentFrames(BaseTransform):
     Args:
         group: The default is ``"SO2"`` where the surface has an orientation, and ``"O2"`` where it has none. Set
             ``"O2"`` for a dataset that holds both kinds, since a batch has one group.
-        k: The number of neighbours in a point cloud.
+        k: The number of neighbours in a point cloud. Ties are all kept.
     """
 
     def __init__(self, group: PlaneGroup = None, *, k: int = 10) -> None:
         choose("group", group, PlaneGroup)
-        self.group, self._neighbours = group, KNNGraph(k, force_undirected=True)
+        if not isinstance(k, int) or k < 2:
+            raise ValueError(f"k must be a whole number of 2 or more, got {k!r}.")
+        self.group, self.k = group, k
 
     def forward(self, data: Data) -> Data:
         pos = data.pos if isinstance(data, Data) else None
         if pos is None or pos.shape[1:] != (3,) or not pos.is_floating_point() or not pos.isfinite().all():
-            raise ValueError("TangentFrames needs a Data or Batch whose pos holds finite 3D points, [N, 3].")
+            raise ValueError(
+                "TangentFrames needs a Data or Batch whose pos holds finite floating-point 3D points, [N, 3]."
+            )
         if "basis" in data:
             raise ValueError(
                 "The graph already has a basis, and its typed features would not follow a new one. Delete it first."
@@ -49,7 +54,7 @@ class TangentFrames(BaseTransform):
             edges = mesh_edges(triangles := face.long().cpu().numpy().T, len(points))
             normal, oriented = mesh_normals(points, triangles, edges)
         else:
-            edges = search_each_graph(data, self._neighbours._search).cpu().numpy()
+            edges = search_each_graph(data, self._search).cpu().numpy()
             normal, oriented = (
                 _given_normals(data) if "normal" in data else cloud_normals(points, edges),
                 np.full(len(points), "normal" in data),
@@ -74,8 +79,15 @@ class TangentFrames(BaseTransform):
         record_slices(data, store, ["group"], "graph")
         return data
 
+    def _search(self, points: np.ndarray) -> np.ndarray:
+        # Neighbours that tie for the last place are all kept. Else rounding, and so the pose, would choose among them.
+        tree = KDTree(points)
+        near = tree.query_ball_point(points, 1.0001 * tree.query(points, [min(self.k + 1, len(points))])[0][:, 0])
+        edges = np.stack([np.concatenate(near), np.arange(len(points)).repeat([len(row) for row in near])])
+        return np.unique(np.hstack([edges, edges[::-1]])[:, np.tile(edges[0] != edges[1], 2)], axis=1)
+
     def __repr__(self) -> str:
-        return f"TangentFrames(group={self.group!r}, k={self._neighbours.k})"
+        return f"TangentFrames(group={self.group!r}, k={self.k})"
 
 
 def _given_normals(data: Data) -> np.ndarray:

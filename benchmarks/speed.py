@@ -1,0 +1,286 @@
+"""`speed.py [CASE ...]`: the layers beside their peers.
+
+With no cases named, it runs all and writes the docs' table and plot.
+
+Times are forward and backward on two threads, with `x` requiring its gradient and a root weight on both sides, unless a
+row says otherwise. Every output is first checked against the plain path. `--device cuda` runs the standard graph there.
+"""
+
+import argparse
+import copy
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import peers
+import torch
+from common import RESULTS, interleaved, save
+from e3nn import o3
+from matplotlib.figure import Figure
+from torch import Tensor
+from torch_geometric.nn import SAGEConv
+from torch_geometric.utils import scatter, to_torch_csr_tensor
+
+from torsor_pyg import ops
+from torsor_pyg.groups import get_group
+from torsor_pyg.nn import FrustrationLoss, PreparedGraph, TorsorConv
+from torsor_pyg.nn._linear import pack
+from torsor_pyg.reps import Rep, wigner_d
+
+STANDARD, BLOCKS = "32x0e+16x1o+8x2e", "block by block"
+
+
+class Row(NamedTuple):
+    """Ours and a peer in milliseconds, and the most that their ratio should be."""
+
+    what: str
+    peer: str
+    ours_ms: float
+    peer_ms: float
+    target: float
+
+
+def random_pairs(nodes: int, count: int, power: float = 1) -> Tensor:
+    """A ring, so that no node is alone, and random pairs. With a ``power`` above 1, the degrees follow a power law."""
+    source = torch.cat([torch.arange(nodes), (torch.rand(count - nodes) ** power * nodes).long()])
+    return torch.stack([source, (source + torch.randint(1, nodes, (count,))) % nodes])
+
+
+class Problem:
+    def __init__(self, irreps: str, pairs: Tensor, dtype: torch.dtype = torch.float32, device: str = "cpu") -> None:
+        self.rep, self.nodes = Rep(irreps), int(pairs.max()) + 1
+        psi = (self.rep.group if ":" in irreps else get_group("SO3")).sample(pairs.size(1), dtype=dtype, device=device)
+        self.edge_index, self.psi = torch.cat([pairs, pairs.flip(0)], 1).to(device), torch.cat([psi, psi.mT])
+        self.x, self.grad = torch.randn(2, self.nodes, self.rep.dim, dtype=dtype, device=device).unbind()
+        self.x.requires_grad_()
+        self.conv = TorsorConv(irreps, irreps, root_weight=True).to(device, dtype)
+
+    def layer(self) -> Tensor:
+        return self.conv(self.x, self.edge_index, self.psi)
+
+    def plain_layer(self) -> Tensor:
+        conv = copy.deepcopy(self.conv)
+        conv.register_message_forward_hook(lambda *_: None)
+        return conv(self.x, self.edge_index, self.psi)
+
+    def block_by_block(self) -> Callable[[], Tensor]:
+        layer, blocks = peers.BlockByBlock(self.conv), peers.dense_blocks(self.rep, self.psi)
+        return lambda: layer(self.x, self.edge_index, blocks)
+
+    def check(self, plain: Callable[[], Tensor], *others: Callable[[], Tensor]) -> None:
+        outputs = (function() for function in (plain, *others))
+        expected, *results = [
+            (out, *torch.autograd.grad(out, self.x, self.grad if out.dim() else None)) for out in outputs
+        ]
+        for result in results:
+            assert all((a - b).norm() <= 1e-4 * b.norm() for a, b in zip(result, expected, strict=True))
+
+    def time(self, functions: dict[str, Callable[[], Tensor]], rounds: int = 9) -> dict[str, float]:
+        def both_passes(function: Callable[[], Tensor]) -> None:
+            self.x.grad = self.psi.grad = None
+            out = function()
+            out.backward(self.grad if out.dim() else None)
+            if out.is_cuda:
+                torch.cuda.synchronize()
+
+        seconds = interleaved({name: lambda f=f: both_passes(f) for name, f in functions.items()}, rounds, 1)
+        return {name: 1e3 * value for name, value in seconds.items()}
+
+
+def standard(device: str = "cpu") -> Iterator[Row]:
+    p, cpu = Problem(STANDARD, random_pairs(20_000, 160_000), device=device), device == "cpu"
+    graph, sage = PreparedGraph(p.edge_index, p.psi, p.rep, p.nodes), SAGEConv(p.rep.dim, p.rep.dim).to(device)
+    adjacency = to_torch_csr_tensor(p.edge_index, size=(p.nodes, p.nodes))
+    layers = {"plain": p.layer, "prepared": lambda: p.conv(p.x, graph), BLOCKS: p.block_by_block()}
+    p.check(p.plain_layer, *layers.values())
+    ms = p.time({**layers, "sage": lambda: sage(p.x, adjacency)}, 11)
+    yield Row("Layer", BLOCKS, ms["plain"], ms[BLOCKS], 1 / 5)
+    yield Row("Layer", "`SAGEConv` on CSR", ms["plain"], ms["sage"], 1.25 if cpu else 1.5)
+    yield Row("Layer, prepared", "`SAGEConv` on CSR", ms["prepared"], ms["sage"], 0.85 if cpu else 1.5)
+
+
+def transport() -> Iterator[Row]:
+    p = Problem(STANDARD, random_pairs(20_000, 160_000))
+    x, route = p.x.detach(), PreparedGraph(p.edge_index, p.psi, p.rep, p.nodes)._route
+    terms = list(zip(pack(p.rep, x), route.operators(p.rep, x.dtype), strict=True))
+    adjacency = to_torch_csr_tensor(p.edge_index, size=(p.nodes, p.nodes))
+
+    def ours() -> list[Tensor]:
+        return [ops.transport(part, block, None, route.edges) for part, block in terms]
+
+    expected = scatter(p.rep.act(p.psi.mT, x[p.edge_index[0]]), p.edge_index[1])
+    torch.testing.assert_close(ops.unpack(ours()), expected, atol=1e-4, rtol=1e-4)
+    seconds = interleaved({"ours": ours, "peer": lambda: torch.sparse.mm(adjacency, x)}, 41)
+    yield Row(
+        "Transport alone, prepared, forward", "`torch.sparse.mm`", 1e3 * seconds["ours"], 1e3 * seconds["peer"], 1.25
+    )
+
+
+def potential_gradient() -> Iterator[Row]:
+    p = Problem(STANDARD, random_pairs(20_000, 160_000))
+    p.psi.requires_grad_()
+    ours, plain = (torch.autograd.grad(function(), p.psi, p.grad)[0] for function in (p.layer, p.plain_layer))
+    assert (ours - plain).norm() <= 1e-4 * plain.norm()
+    layer = peers.BlockByBlock(p.conv)
+    ms = p.time({"ours": p.layer, "peer": lambda: layer(p.x, p.edge_index, peers.e3nn_blocks(p.rep, p.psi))}, 2)
+    yield Row(
+        "Layer with the gradient to `edge_psi`", f"{BLOCKS}, with `D_from_matrix`", ms["ours"], ms["peer"], 1 / 15
+    )
+
+
+def loss() -> Iterator[Row]:
+    p, ours = Problem(STANDARD, random_pairs(20_000, 160_000)), FrustrationLoss(STANDARD)
+    blocks = peers.dense_blocks(p.rep, p.psi)
+    calls = {
+        "peer": lambda: peers.gather_and_subtract(p.rep, p.x, p.edge_index, blocks),
+        "ours": lambda: ours(p.x, p.edge_index, p.psi),
+    }
+    p.check(*calls.values())
+    ms = p.time(calls, 5)
+    yield Row("`FrustrationLoss`", "gather and subtract", ms["ours"], ms["peer"], 1 / 10)
+
+
+def others() -> Iterator[Row]:
+    views = torch.cat([torch.triu_indices(12, 12, 1) + 12 * graph for graph in range(32)], 1)
+    cases = [
+        *(
+            (f"`{irreps}`", irreps, random_pairs(5000, 40_000), 1 / 5)
+            for irreps in (
+                "40x1o",
+                "16x0e+8x1o+8x1e+4x2e+4x3o",
+                "SO2:24x0+24x1+24x2",
+                "C8:16xregular",
+                "O5:20xtrivial+20xstandard",
+            )
+        ),
+        ("4 edges per node", STANDARD, random_pairs(5000, 10_000), 1 / 3),
+        *(
+            (f"`{irreps}`", irreps, random_pairs(5000, 40_000), 1)
+            for irreps in ("1x1o", "5x0e+3x1o+7x2e", "8x0e+8x2e+8x4e")
+        ),
+        ("float64", STANDARD, random_pairs(5000, 40_000), 1),
+        ("power-law degrees", STANDARD, random_pairs(5000, 40_000, 6), 1),
+        ("32 graphs of 12 views", STANDARD, views, 1),
+        ("one graph of 100 nodes", STANDARD, random_pairs(100, 800), 1),
+    ]
+    for name, irreps, pairs, target in cases:
+        p = Problem(irreps, pairs, torch.float64 if name == "float64" else torch.float32)
+        calls = {"ours": p.layer, "peer": p.block_by_block()}
+        p.check(p.plain_layer, *calls.values())
+        ms = p.time(calls, 7 if p.nodes > 1000 else 41)
+        yield Row(f"Layer, {name}", BLOCKS, ms["ours"], ms["peer"], target)
+
+
+def wigner() -> Iterator[Row]:
+    g = get_group("SO3").sample(50_000)
+    for degree in (2, 4):
+        calls = {
+            "ours": wigner_d,
+            "`D_from_matrix`": lambda n, g: o3.Irrep(n, 1).D_from_matrix(g),
+            "Euler angles and J": peers.closed_form_wigner,
+        }
+        assert all((call(degree, g) - wigner_d(degree, g)).abs().mean() < 1e-5 for call in calls.values())
+        seconds = interleaved({name: lambda f=f, n=degree: f(n, g) for name, f in calls.items()}, 3, 0)
+        for peer, target in zip(list(calls)[1:], (1 / 50, 1), strict=True):
+            yield Row(f"`wigner_d`, degree {degree}, forward", peer, 1e3 * seconds["ours"], 1e3 * seconds[peer], target)
+
+
+def scaling() -> Iterator[Row]:
+    small, large = (Problem(STANDARD, random_pairs(20_000 * k, 160_000 * k)) for k in (1, 10))
+    head = large.edge_index[1] < 1000  # The plain path would not fit the whole graph in memory.
+    plain = copy.copy(large)
+    plain.edge_index, plain.psi = large.edge_index[:, head], large.psi[head]
+    plain.conv._checker.passed = True
+    with torch.no_grad():
+        torch.testing.assert_close(large.layer()[:1000], plain.plain_layer()[:1000], atol=1e-4, rtol=1e-4)
+    seconds = interleaved(
+        {"large": lambda: large.layer().backward(large.grad), "small": lambda: small.layer().backward(small.grad)}, 5, 1
+    )
+    yield Row("Layer, ten times the graph", "the standard graph", 1e3 * seconds["large"], 1e3 * seconds["small"], 15)
+
+
+def new_process() -> None:
+    """Print the first call's seconds on the standard graph, then the peak memory above the inputs on ten times that."""
+
+    def status(field: str) -> float:
+        return (
+            next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if field in line)
+            * 1024
+            / 1e9
+        )
+
+    p = Problem(STANDARD, random_pairs(20_000, 160_000))
+    start = time.perf_counter()
+    p.layer().backward(p.grad)
+    seconds, p = time.perf_counter() - start, Problem(STANDARD, random_pairs(200_000, 1_600_000))
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = status("VmRSS")
+    p.layer().backward(p.grad)
+    print(
+        json.dumps({"first_call_seconds": round(seconds, 2), "ten_times_extra_gb": round(status("VmHWM") - before, 2)})
+    )
+
+
+def table(rows: list[Row]) -> str:
+    def ratio(value: float, faster: bool) -> str:
+        return f"{1 / value:.1f}× faster" if faster else f"{value:.2f}× its time"
+
+    lines = ["| What | Against | Ours, ms | Peer, ms | Result | Target |", "|---|---|---|---|---|---|"]
+    for what, peer, ours, theirs, target in rows:
+        faster, missed = "SAGE" not in peer and target <= 1, " **missed**" * (ours / theirs > target)
+        goal = "no slower" if target == 1 else f"{1 / target:.0f}×" if faster else f"{target:g}×"
+        lines.append(
+            f"| {what} | {peer} | {ours:.1f} | {theirs:.1f} | {ratio(ours / theirs, faster)} | {goal}{missed} |"
+        )
+    return "\n".join(lines)
+
+
+def write_docs(rows: list[Row], extra: dict[str, float]) -> None:
+    page = RESULTS.parents[1] / "docs" / "speed.md"
+    head, marker, _ = page.read_text().partition("<!-- Written by benchmarks/speed.py -->\n")
+    notes = (
+        f"The first call in a new process takes {extra['first_call_seconds']} s, compiling included. Ten times the "
+        f"standard graph\nneeds {extra['ten_times_extra_gb']} GB above its inputs."
+    )
+    page.write_text(f"{head}{marker}\n{table(rows)}\n\n{notes}\n\n![Each peer's time divided by ours](speed.png)\n")
+
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    axes, shown = figure.subplots(), [row for row in reversed(rows) if row.peer != "the standard graph"]
+    labels = [f"{row.what}  vs  {row.peer}".replace("`", "") for row in shown]
+    axes.bar_label(axes.barh(labels, [row.peer_ms / row.ours_ms for row in shown], log=True), fmt="%.1f", padding=2)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xlabel="peer's time / ours (right of the line, we are faster)", xlim=(0.5, None))
+    axes.tick_params("y", labelsize=8)
+    figure.savefig(page.with_suffix(".png"), dpi=100)
+
+
+CASES = {case.__name__: case for case in (standard, transport, potential_gradient, loss, others, wigner, scaling)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)} or new_process")
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    if args.cases == ["new_process"]:
+        new_process()
+        return
+    on_cpu = args.device == "cpu"
+    rows = [row for name in args.cases or CASES for row in CASES[name]()] if on_cpu else list(standard(args.device))
+    print(table(rows))
+    if on_cpu and not args.cases:
+        extra = json.loads(
+            subprocess.run([sys.executable, __file__, "new_process"], capture_output=True, check=True).stdout
+        )
+        save("speed", {**extra, "rows": [row._asdict() for row in rows]})
+        write_docs(rows, extra)
+
+
+if __name__ == "__main__":
+    main()
