@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -7,6 +8,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = {
     path.name: re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+PAGES |= {
+    path.name: [
+        "".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"
+    ]
+    for path in ROOT.glob("notebooks/*.ipynb")
 }
 
 

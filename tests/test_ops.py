@@ -111,11 +111,16 @@ def large():
     return inputs[:3], edges
 
 
-def test_threads_give_the_same_bits(two_threads):
-    inputs, edges = large()
-    threaded = transport(*inputs, edges)
-    torch.set_num_threads(1)
-    assert torch.equal(threaded, transport(*inputs, edges))
+@pytest.mark.parametrize("hub", [0, 0.5, 1])
+def test_threads_give_the_same_bits_also_with_a_hub(hub, two_threads):
+    inputs, _ = large()
+    receiver = torch.randint(2900, (60_000,)).masked_fill(torch.rand(60_000) < hub, 1234)
+    edges, _ = Edges.sort(torch.randint(3000, (60_000,)), receiver, 3000, 3000)
+    results = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.append((out := transport(*inputs, edges), *torch.autograd.grad(out, inputs, inputs[0].detach())))
+    assert all(map(torch.equal, *results))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -23,7 +23,7 @@ class TorsorConv(Convolution):
 
     Where :math:`c_v = 0` the result is :math:`K f_v`; with ``aggr="sum"`` or bipartite input it is zero.
 
-    On the CPU a fused kernel does the work. `message`, `aggregate` and `update` take over when a subclass overrides
+    A fused kernel does the work. `message`, `aggregate` and `update` take over when a subclass overrides
     one of them, when a hook or an explainer needs them, and wherever the kernel cannot serve.
 
     Args:
