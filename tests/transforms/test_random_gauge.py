@@ -96,3 +96,10 @@ class Gauged(torch.utils.data.Dataset):
 def test_workers_and_epochs_draw_different_gauges():
     loader = DataLoader(Gauged(), num_workers=2)
     assert len({float(data.gauge[0, 0, 0]) for _ in range(2) for data in loader}) == 8
+
+
+def test_3d_vectors_on_a_planar_potential_are_refused():
+    data = random_graph("SO2", "1x1o")
+    for call in (RandomGauge(), validate):
+        with pytest.raises(ValueError, match="2×2"):
+            call(data)

@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
     """A call's checked arguments. ``sent`` and ``own`` are the features of the sending and the receiving side."""
 
     sent: Tensor
-    own: Tensor | None
+    own: Any
     graph: Graph
     bipartite: bool
     dtype: torch.dtype
@@ -70,8 +70,8 @@ class Convolution(MessagePassing):
         self._root_maps = Intertwiners(self.irreps_root, out) if root_weight else None
         if self._lin_maps is not None:
             check_reachable(self.irreps_in, out, *filter(None, (self._lin_maps, self._root_maps)))
-        self.lin = None if messages is None else _linear(messages, out)
-        self.lin_root = _linear(self.irreps_root, out) if root_weight else None
+        self.lin: Any = None if messages is None else _linear(messages, out)
+        self.lin_root: Any = _linear(self.irreps_root, out) if root_weight else None
         self._bias_maps = Intertwiners(from_terms(out, [(1, parse_block(out.group, "trivial"))]), out)
         count = sum(self._bias_maps.sizes)
         self.bias = torch.nn.Parameter(torch.zeros(count)) if bias and count else None
@@ -88,8 +88,7 @@ class Convolution(MessagePassing):
         self._checker.passed = False
 
     def propagate(self, edge_index: Tensor, size: tuple[int, int] | None = None, **kwargs: Any) -> Tensor:
-        # `aggregate` gets the weights under a name of its own: PyG refuses a name that two methods annotate
-        # differently.
+        # `aggregate` gets the weights under its own name, since PyG refuses one that two methods annotate differently.
         return super().propagate(edge_index, size, weights=kwargs.get("edge_weight"), **kwargs)
 
     def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int, weights: Tensor | None = None) -> Tensor:
@@ -115,10 +114,12 @@ class Convolution(MessagePassing):
     ) -> Inputs:
         bipartite = isinstance(x, tuple | list)
         sides: list[Any] = list(x) if isinstance(x, tuple | list) else [x, x]
-        size = self._count_nodes(sides, size or getattr(edge_index, "_size", None), bipartite)
+        if size is None and isinstance(edge_index, PreparedGraph):
+            size = edge_index._size
+        size = self._count_nodes(sides, size, bipartite)
         dtype = sides[self._sender].dtype
-        sent, own = (None if sides[i] is None else kernel_precision(sides[i]) for i in (self._sender, self._receiver))
-        assert sent is not None
+        sent = kernel_precision(sides[self._sender])
+        own = sent if not bipartite else None if sides[self._receiver] is None else sides[self._receiver].to(sent.dtype)
         graph = read_graph(
             self._checker, self.group, edge_index, edge_psi, edge_weight, size, sent, self._sender, bipartite
         )
@@ -131,16 +132,17 @@ class Convolution(MessagePassing):
                 packed = pack(self.irreps_in, call.sent)
                 parts = self._fused(call, packed, graph.route(), **kwargs)
                 if self._root_maps is not None:
-                    own = pack(self.irreps_root, call.own) if call.bipartite else packed  # type: ignore[arg-type]
-                    parts = self._root_maps.apply(self.lin_root.weight, own, parts)  # type: ignore[union-attr]
+                    root = pack(self.irreps_root, call.own) if call.bipartite else packed
+                    parts = self._root_maps.apply(self.lin_root.weight, root, parts)
                 out = unpack(parts)
             else:
-                sent, own = (None if side is None else working_precision(side) for side in (call.sent, call.own))  # type: ignore[assignment]
+                sent = working_precision(call.sent)
+                own = None if call.own is None else call.own.to(sent.dtype)
                 x = ((sent, own) if self._sender == 0 else (own, sent)) if call.bipartite else sent
                 edges = {"edge_psi": graph.edge_psi, "edge_weight": graph.edge_weight}
                 out = self.propagate(graph.edge_index, graph.size, x=x, **edges, **kwargs)
                 if self.lin_root is not None:
-                    out = out + _call(self.lin_root, own)  # type: ignore[arg-type]
+                    out = out + _call(self.lin_root, own)
             if self.bias is not None:
                 out = out + unpack(self._bias_maps.apply(self.bias, [out.new_ones(1, 1, 1)]))
         return out.to(call.dtype)

@@ -74,6 +74,17 @@ def structure_group(data: Graph, store: BaseStorage, extra: tuple[Rep, ...] = ()
     return named_group(data, store, extra) or get_group(f"SO{psi.size(-1)}")
 
 
+def check_types(data: Graph, types: dict[str, Rep]) -> None:
+    """Refuse features that turn in more dimensions than the potentials can carry."""
+    dim = max(store.edge_psi.size(-1) for store in potential_stores(data))
+    for key, rep in types.items():
+        if rep.group.dim > dim and not all(block.trivial for _, block in rep._terms):
+            raise ValueError(
+                f"{key} has the type '{rep}' of {rep.group}, but edge_psi holds {dim}×{dim} matrices. Use a type of "
+                "the potential's group, such as 'SO2:8x0+4x1' for 2×2."
+            )
+
+
 def potential_stores(data: Graph) -> list[BaseStorage]:
     """The edge stores that carry a potential, of which there must be one."""
     stores = [store for store in data.edge_stores if "edge_psi" in store]

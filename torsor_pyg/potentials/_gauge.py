@@ -16,6 +16,7 @@ from ..ops import check_indices
 from ..reps import Rep, RepLike
 from ._attributes import (
     Graph,
+    check_types,
     count_nodes,
     declared_types,
     endpoints,
@@ -148,6 +149,7 @@ def _types(data: Graph, store: BaseStorage, given: dict[str, Rep]) -> dict[str, 
     for key, rep in given.items():
         if key in store and types.setdefault(key, rep) != rep:
             raise ValueError(f"The type '{rep}' was given for {key}, but the graph declares '{types[key]}'. Drop one.")
+    check_types(data, types)
     return types
 
 

@@ -7,7 +7,7 @@ from torch_geometric.data.storage import BaseStorage
 
 from ..groups import Group
 from ..reps import Rep, RepLike
-from ._attributes import Graph, count_nodes, declared_types, endpoints, potential_of, potential_stores
+from ._attributes import Graph, check_types, count_nodes, declared_types, endpoints, potential_of, potential_stores
 from ._check import check_frames, check_values, check_weights, describe
 from ._tensors import working_precision
 
@@ -48,7 +48,8 @@ def validate(
                 raise
             raise ValueError(f"In the edge type {store._key}: {error}") from None
     for store in data.stores:
-        for key, rep in declared_types(data, store).items():
+        check_types(data, types := declared_types(data, store))
+        for key, rep in types.items():
             if not all(block.trivial for _, block in rep._terms) or store[key].dim() > 1:
                 rep._check(store[key][:0].float(), key)
 
