@@ -17,9 +17,9 @@ ops = torch.ops.torsor_pyg
 
 
 def problem(dim=3, channels=2, senders=5, receivers=4, count=11, dtype=torch.float64, kind="dense"):
-    """Inputs in the kernel's order of the edges, and the same transport and distances by gather and scatter."""
+    """Inputs, and their transport and distances by gather and scatter."""
     sender, receiver = torch.randint(senders, (count,)), torch.randint(receivers, (count,))
-    edges, order = Edges.sort(sender, receiver, senders, receivers)
+    edges = Edges.sort(sender, receiver, senders, receivers)
     shapes = (senders, dim, channels), (count, dim, dim), (count,), (receivers, dim, channels)
     x, block, weight, y = (torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
     dense = block
@@ -28,9 +28,9 @@ def problem(dim=3, channels=2, senders=5, receivers=4, count=11, dtype=torch.flo
     elif kind == "permutation":
         block = torch.rand(count, 1, dim).argsort(2).int()
         dense = torch.eye(dim, dtype=dtype)[block[:, 0]]
-    carried = dense @ x[sender[order]]
-    total = torch.zeros_like(y).index_add(0, receiver[order], weight[:, None, None] * carried)
-    return (x, block, weight, y), edges, (total, (y[receiver[order]] - carried).square().sum((1, 2)))
+    carried = dense @ x[sender]
+    total = torch.zeros_like(y).index_add(0, receiver, weight[:, None, None] * carried)
+    return (x, block, weight, y), edges, (total, (y[receiver] - carried).square().sum((1, 2)))
 
 
 def assert_matches_gather_and_scatter(shape, count, dtype, kind):
@@ -115,7 +115,7 @@ def large():
 def test_threads_give_the_same_bits_also_with_a_hub(hub, two_threads):
     inputs, _ = large()
     receiver = torch.randint(2900, (60_000,)).masked_fill(torch.rand(60_000) < hub, 1234)
-    edges, _ = Edges.sort(torch.randint(3000, (60_000,)), receiver, 3000, 3000)
+    edges = Edges.sort(torch.randint(3000, (60_000,)), receiver, 3000, 3000)
     results = []
     for threads in (2, 1):
         torch.set_num_threads(threads)

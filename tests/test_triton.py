@@ -36,7 +36,7 @@ def compare_with_twins(device, halves):
             assert got[0].dtype == dtype and all(
                 relative_error(a.float(), b) < 0.02 for a, b in zip(got, expected, strict=True)
             )
-        assert Edges.sort(torch.tensor([0]), torch.tensor([1]), 1, 2, back=False)[0].back_links is None
+        assert Edges.sort(torch.tensor([0]), torch.tensor([1]), 1, 2, back=False).back_links is None
 
     for group, irreps in (("O3", "2x0e+1x1e+1x2e"), ("C4", "C4:2xregular")):
         data = random_graph(group, irreps, nodes=4, pairs=4).to(device)

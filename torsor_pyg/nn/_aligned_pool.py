@@ -92,11 +92,9 @@ class AlignedPool(torch.nn.Module):
             if not can_fuse(x):
                 return scatter(self.irreps.act(frames, x) * weight[:, None], batch, 0, batch_size, "sum").to(dtype)
             # Each node sends one message, to its graph.
-            edges, order = Edges.sort(torch.arange(count, device=x.device), batch, count, batch_size)
-            terms = zip(pack(self.irreps, x), self.irreps._operators(frames.index_select(0, order)), strict=True)
-            return unpack([transport(part, block, weight.index_select(0, order), edges) for part, block in terms]).to(
-                dtype
-            )
+            edges = Edges.sort(torch.arange(count, device=x.device), batch, count, batch_size)
+            terms = zip(pack(self.irreps, x), self.irreps._operators(frames), strict=True)
+            return unpack([transport(part, block, weight, edges) for part, block in terms]).to(dtype)
 
     def _max(self, aligned: Tensor, batch: Tensor, batch_size: int) -> Tensor:
         pooled = []

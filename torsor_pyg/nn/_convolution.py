@@ -137,7 +137,7 @@ class Convolution(MessagePassing):
                 out = unpack(parts)
             else:
                 sent = working_precision(call.sent)
-                own = None if call.own is None else call.own.to(sent.dtype)
+                own: Any = None if call.own is None else call.own.to(sent.dtype)
                 x = ((sent, own) if self._sender == 0 else (own, sent)) if call.bipartite else sent
                 edges = {"edge_psi": graph.edge_psi, "edge_weight": graph.edge_weight}
                 out = self.propagate(graph.edge_index, graph.size, x=x, **edges, **kwargs)

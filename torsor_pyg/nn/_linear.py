@@ -50,11 +50,12 @@ class Intertwiners:
         """The map with these weights on packed features, added to ``onto``."""
         out = dict(enumerate(onto or ()))
         for path, values in zip(self.paths, weight.to(parts[0].dtype).split(self.sizes), strict=False):
-            matrix, shape = values.view(path.shape) * self.fan_in[path.target] ** -0.5, self.shapes[path.target]
             if path.basis is None:
-                matrix = matrix[0]
+                matrix = values.view(path.shape[1:])
             else:
-                matrix = torch.einsum("noi,nuw->iuow", path.basis.to(matrix), matrix).flatten(2).flatten(0, 1)
+                matrix = torch.einsum("noi,nuw->iuow", path.basis.to(values), values.view(path.shape))
+                matrix = matrix.flatten(2).flatten(0, 1)
+            matrix, shape = matrix * self.fan_in[path.target] ** -0.5, self.shapes[path.target]
             rows = parts[path.source].reshape(-1, matrix.size(0))
             if path.target in out:
                 rows = torch.addmm(out[path.target].reshape(-1, matrix.size(1)), rows, matrix)

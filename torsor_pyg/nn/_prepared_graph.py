@@ -47,7 +47,7 @@ class PreparedGraph:
         check: bool = True,
     ) -> None:
         choose("flow", flow, Flow)
-        reps = [Rep(kind) for kind in irreps] if type(irreps) in (list, tuple) else [Rep(irreps)]  # type: ignore[arg-type, union-attr]
+        reps = [Rep(kind) for kind in irreps] if type(irreps) in (list, tuple) else [Rep(irreps)]  # type: ignore[union-attr]
         if len({rep.group for rep in reps}) != 1:
             raise ValueError(f"irreps must be one or more types of one group, got {list(map(str, reps))}.")
         self._group, self._sender = reps[0].group, int(flow == "target_to_source")
@@ -62,7 +62,7 @@ class PreparedGraph:
             self._route = None
             if can_fuse(self._psi):
                 self._route = Route(self._group, self._edge_index, self._psi, self._size, self._sender, back=True)
-                self._route.keep(reps, self._weight)
+                self._route.prepare(reps, self._weight)
 
     def __repr__(self) -> str:
         return f"PreparedGraph({self._edge_index.size(1)} edges, {self._group})"

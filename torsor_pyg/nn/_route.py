@@ -21,18 +21,28 @@ class Route:
     def __init__(
         self, group: Group, edge_index: Tensor, edge_psi: Tensor, size: tuple[int, int], sender: int, *, back: bool
     ) -> None:
-        self.count, receivers = size[1 - sender], edge_index[1 - sender]
-        self.edges, self.order = Edges.sort(edge_index[sender], receivers, size[sender], self.count, back=back)
-        self._receivers, self._group, self._psi, self._sender = receivers, group, edge_psi, sender
+        self.count, self._receivers = size[1 - sender], edge_index[1 - sender]
+        self.edges = Edges.sort(edge_index[sender], self._receivers, size[sender], self.count, back=back)
+        self._group, self._psi, self._sender = group, edge_psi, sender
+        self._order: Tensor | None = None
         self._operators: list[tuple[Block, Tensor | None]] = []
         self._mean: tuple[Tensor | None, tuple[Tensor, Tensor]] | None = None
 
+    def prepare(self, reps: list[Rep], weight: Tensor | None) -> None:
+        """What pays over many calls: number the edges so that blocks are read in sequence, and compute those."""
+        senders, self._order = self.edges.links.long().T.contiguous()
+        num_senders = self.edges.back_pointer.size(0) - 1  # type: ignore[union-attr]
+        self.edges, dtype = Edges.sort(senders, self.arrange(self._receivers), num_senders, self.count), self._psi.dtype
+        for rep in reps:
+            self._operators += zip((block for _, block in rep._terms), self.operators(rep, dtype), strict=True)
+        self._mean = weight, self.mean_weights(weight, dtype)
+
     def arrange(self, values: Tensor) -> Tensor:
         """Values per edge, from the caller's order to the kernel's."""
-        return values.index_select(0, self.order)
+        return values if self._order is None else values.index_select(0, self._order)
 
     def restore(self, values: Tensor) -> Tensor:
-        return torch.empty_like(values).index_copy(0, self.order.long(), values)
+        return values if self._order is None else torch.empty_like(values).index_copy(0, self._order, values)
 
     def operators(self, rep: Rep, dtype: torch.dtype) -> list[Tensor | None]:
         """For each term, what carries the sender's features to the receiver's frame."""
@@ -46,15 +56,12 @@ class Route:
         """`mean_shares` in the kernel's order, from weights in the caller's."""
         if self._mean is not None and self._mean[0] is weight and self._mean[1][0].dtype == dtype:
             return self._mean[1]
-        shares, alone = mean_shares(self._receivers, weight, self.count, dtype)
+        if weight is None:
+            degree = self.edges.pointer.diff()
+            shares, alone = degree.to(dtype).reciprocal().gather(0, self._receivers), degree == 0
+        else:
+            shares, alone = mean_shares(self._receivers, weight, self.count, dtype)
         return self.arrange(shares), alone
-
-    def keep(self, reps: list[Rep], weight: Tensor | None) -> None:
-        """Compute these once, for all later calls."""
-        dtype = self._psi.dtype
-        for rep in reps:
-            self._operators += zip((block for _, block in rep._terms), self.operators(rep, dtype), strict=True)
-        self._mean = weight, self.mean_weights(weight, dtype)
 
 
 def mean_shares(receiver: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._runtime import backend, full_precision, has_cpu_kernels
+from ._runtime import backend, empty, full_precision, has_cpu_kernels
 
 # The kernel is unrolled, so larger blocks would take seconds to compile.
 _LARGEST_FUSED = 17
@@ -29,7 +29,7 @@ def _couple(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
     p, q, r = table.shape
     if a.shape[1:] != (p, p) or b.shape != (len(a), q, q) or a.dtype != b.dtype:
         raise ValueError(f"Blocks {tuple(a.shape)} and {tuple(b.shape)} do not fit a table of shape {(p, q, r)}.")
-    out = a.new_empty(len(a), r, r)
+    out = empty(a, len(a), r, r)
     backend(a).couple(out, a, b, table)
     return out
 

@@ -1,28 +1,25 @@
 """The CPU back end: it picks a kernel for the arguments, and runs it on torch's number of threads."""
 
-import functools
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import pairwise
+import ctypes
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import _kernels
+from ._jit import Compiled
 from ._kernels import Form
+from ._threads import run_in_threads
 
 # Multiply-adds below which waking another thread costs more than it saves.
-_GRAIN = 1_000_000
+_GRAIN = 100_000
 
 
-def sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
-    count = len(sender)
-    shapes = (num_receivers + 1,), (count, 2), (count,), (num_senders + 1 if back else 0,), (count if back else 0, 2)
-    out = [sender.new_empty(shape, dtype=torch.int32) for shape in shapes]
-    tensors = [*out, sender, receiver, sender.new_tensor([num_senders, num_receivers])]
-    _launch(_kernels.sort_kernel(back), tensors, count, work=0)
-    return out
+def sort(out: list[Tensor], sender: Tensor, receiver: Tensor) -> None:
+    """Fill a pointer and links by receiver and, if ``out`` has room for them, by sender. Each is one thread's job."""
+    sizes = sender.new_tensor([len(sender), len(out[0]) - 1, len(out[-2]) - 1])
+    _launch(_kernels.sort_kernel(), [*out[:2], *out[-2:], sender, receiver, sizes], len(out) // 2, 8 * len(sender))
 
 
 def transport(
@@ -79,43 +76,20 @@ def _work(x: Tensor, links: Tensor) -> int:
     return len(links) * x.size(1) * min(x.size(1), 8) * max(x.size(2), 8)
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torsor")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A forked child inherits the pool but not its threads.
-
-
 def _launch(
-    kernel: Callable[..., None], tensors: Sequence[Tensor | None], rows: int, work: int, pointer: Tensor | None = None
+    kernel: Compiled, tensors: Sequence[Tensor | None], rows: int, work: int, pointer: Tensor | None = None
 ) -> None:
-    """Call ``kernel(*addresses, first, last)`` on pieces that cover ``range(rows)``.
+    """Run the kernel on pieces that cover ``range(rows)``.
 
     Each row is computed by one thread in one order, so the result does not depend on the number of threads. With a
     CSR ``pointer``, pieces hold equal numbers of edges instead of equal numbers of rows.
     """
-    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-    threads = min(torch.get_num_threads(), work // _GRAIN)
-    if threads <= 1:
-        kernel(*addresses, 0, rows)
-        return
-
-    # More pieces than threads, because torch's own workers may still be spinning on one of the cores.
-    count = 4 * threads
-    if pointer is None:
+    threads = max(1, min(torch.get_num_threads(), work // _GRAIN))
+    count = 1 if threads == 1 else 8 * threads  # Threads take the next piece when they are free.
+    if pointer is None or count == 1:
         cuts = [rows * k // count for k in range(count)]
     else:
-        cuts = pointer.numpy().searchsorted([int(pointer[-1]) * k // count for k in range(count)]).tolist()
-    pieces = iter(list(pairwise([*cuts, rows])))
-
-    def drain() -> None:
-        for first, last in pieces:
-            kernel(*addresses, first, last)
-
-    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
-    try:
-        drain()
-    finally:  # Also on Ctrl-C: the tensors must outlive every thread that writes to them.
-        wait([helper for helper in helpers if not helper.cancel()])
+        starts = pointer.numpy()
+        cuts = starts.searchsorted((np.arange(count) * int(starts[-1]) // count).astype(starts.dtype)).tolist()
+    fields = [0, count, *(0 if tensor is None else tensor.data_ptr() for tensor in tensors), *cuts, rows]
+    run_in_threads(kernel, (ctypes.c_int64 * len(fields))(*fields), threads)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._runtime import backend
+from ._runtime import backend, empty
 
 _MAX_INDEX = 2**31 - 1
 
@@ -24,10 +24,9 @@ class Edges(NamedTuple):
     @classmethod
     def sort(
         cls, sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, *, back: bool = True
-    ) -> tuple["Edges", Tensor]:
-        """The edges, numbered by receiver so that blocks are read in sequence, and the old number of each."""
-        pointer, links, order, back_pointer, back_links = _sort(sender, receiver, num_senders, num_receivers, back)
-        return cls(pointer, links, back_pointer if back else None, back_links if back else None), order
+    ) -> "Edges":
+        pointer, links, *reverse = _sort(sender, receiver, num_senders, num_receivers, back)
+        return cls(pointer, links, *(reverse or (None, None)))
 
 
 @torch.library.custom_op("torsor_pyg::sort_edges", mutates_args=())
@@ -37,14 +36,17 @@ def _sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int
     sender, receiver = sender.long().contiguous(), receiver.long().contiguous()
     check_indices(sender, num_senders)
     check_indices(receiver, num_receivers)
-    return backend(sender).sort(sender, receiver, num_senders, num_receivers, back)
+    out = _empty_edges(sender, receiver, num_senders, num_receivers, back)
+    backend(sender).sort(out, sender, receiver)
+    return out
 
 
 @_sort.register_fake
-def _(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
-    count = sender.size(0)
-    shapes = (num_receivers + 1,), (count, 2), (count,), (num_senders + 1 if back else 0,), (count if back else 0, 2)
-    return [sender.new_empty(shape, dtype=torch.int32) for shape in shapes]
+def _empty_edges(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
+    shapes = [
+        shape for count in (num_receivers, num_senders)[: 1 + back] for shape in ((count + 1,), (sender.size(0), 2))
+    ]
+    return [empty(sender, *shape, dtype=torch.int32) for shape in shapes]
 
 
 def check_indices(index: Tensor, num_nodes: int, name: str = "edge_index") -> None:

@@ -17,6 +17,9 @@ from llvmlite import ir
 I32, I64 = ir.IntType(32), ir.IntType(64)
 REAL = {4: ir.FloatType(), 8: ir.DoubleType()}
 
+# A function of one *task*: the next piece, the number of pieces, the addresses, and the rows at which pieces start.
+Compiled = Callable[..., None]
+
 _LOCK = threading.Lock()
 
 
@@ -115,8 +118,26 @@ class Kernel(ir.IRBuilder):
         signature = ir.FunctionType(result, [arg.type for arg in args])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **flags)
 
-    def compile(self) -> Callable[..., None]:
+    def _add_worker(self) -> None:
+        """``worker(task)`` calls the kernel on one piece after another, until other threads have left none."""
+        worker = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "worker")
+        (task,), (entry, test, body, end) = worker.args, (worker.append_basic_block() for _ in range(4))
+        self.position_at_end(entry)
+        self.branch(test)
+        self.position_at_end(test)
+        piece = self.atomic_rmw("add", task, I64(1), "monotonic")
+        self.cbranch(self.icmp_signed("<", piece, self.load(self.at(task, 1))), body, end)
+        self.position_at_end(body)
+        addresses = [self.inttoptr(self.load(self.at(task, 2 + i)), p.type) for i, p in enumerate(self.pointers)]
+        cut = self.at(self.at(task, 2 + len(addresses)), piece)
+        self.call(self.module.globals["kernel"], [*addresses, self.load(cut), self.load(self.at(cut, 1))])
+        self.branch(test)
+        self.position_at_end(end)
         self.ret_void()
+
+    def compile(self) -> Compiled:
+        self.ret_void()
+        self._add_worker()
         with _LOCK:
             name, features = _cpu()
             machine = llvm.Target.from_default_triple().create_target_machine(name, features, opt=2, jit=True)
@@ -130,8 +151,7 @@ class Kernel(ir.IRBuilder):
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
             engine = llvm.create_mcjit_compiler(module, machine)
             engine.finalize_object()
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self.pointers), ctypes.c_int64, ctypes.c_int64)
-        function = prototype(engine.get_function_address("kernel"))
+        function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("worker"))
         vars(function)["engine"] = engine  # It owns the machine code.
         return function
 

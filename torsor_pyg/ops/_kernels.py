@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from typing import Literal, NamedTuple
@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ._jit import I32, I64, REAL, Kernel, registers
+from ._jit import I32, I64, REAL, Compiled, Kernel, registers
 
-# Edges ahead to prefetch. Neighbours, and in a backward pass blocks, are read in random order.
+# Edges ahead to prefetch. Neighbours and blocks are read in random order.
 _LOOKAHEAD = 12
 
 
@@ -24,46 +24,36 @@ class Form(NamedTuple):
 
 
 @functools.cache
-def sort_kernel(back: bool) -> Callable[..., None]:
-    """Stable counting sorts: by receiver and then, on the edges' new numbers, by sender."""
-    k = Kernel(I32, I32, I32, I32, I32, I64, I64, I64)
-    pointer, links, order, back_pointer, back_links, sender, receiver, sizes = k.pointers
-    num_senders, num_receivers = (k.load(k.at(sizes, i)) for i in range(2))
+def sort_kernel() -> Compiled:
+    """Stable counting sorts. Row 0 groups the edges by receiver, and row 1 by sender."""
+    k = Kernel(I32, I32, I32, I32, I64, I64, I64)
+    *outputs, sender, receiver, sizes = k.pointers
+    with k.loop(k.first, k.last) as row:
+        choices = zip((*outputs[2:], sender, receiver), (*outputs[:2], receiver, sender), strict=True)
+        pointer, links, keys, others = (k.select(k.trunc(row, ir.IntType(1)), *pair) for pair in choices)
+        edges, slots = k.load(sizes), k.add(k.load(k.at(k.at(sizes, row), 1)), I64(1))
 
-    def advance(cursors: ir.Value, node: ir.Value) -> ir.Value:
-        slot = k.at(k.at(cursors, node), 1)
-        position = k.index(slot)
-        k.store(k.add(k.load(slot), I32(1)), slot)
-        return position
+        def advance(edge: ir.Value) -> ir.Value:
+            slot = k.at(k.at(pointer, k.load(k.at(keys, edge))), 1)
+            position = k.index(slot)
+            k.store(k.add(k.load(slot), I32(1)), slot)
+            return position
 
-    def start(cursors: ir.Value, keys: ir.Value, count: ir.Value) -> None:
-        """Leave each node's first position in the next node's slot, where placing its edges turns it into a pointer."""
-        with k.loop(0, k.add(count, I64(1))) as node:
-            k.store(I32(0), k.at(cursors, node))
-        with k.loop(0, k.last) as edge:
-            advance(cursors, k.load(k.at(keys, edge)))
+        with k.loop(0, slots) as node:
+            k.store(I32(0), k.at(pointer, node))
+        with k.loop(0, edges) as edge:
+            advance(edge)
+        # Each node's first position goes in the next node's slot, where placing its edges turns it into the pointer.
         total = k.variable(I32)
         k.store(I32(0), total)
-        with k.loop(1, k.add(count, I64(1))) as node:
-            size, before = k.load(k.at(cursors, node)), k.load(total)
-            k.store(before, k.at(cursors, node))
+        with k.loop(1, slots) as node:
+            size, before = k.load(k.at(pointer, node)), k.load(total)
+            k.store(before, k.at(pointer, node))
             k.store(k.add(before, size), total)
-
-    def link(array: ir.Value, position: ir.Value, *pair: ir.Value) -> None:
-        for column, value in enumerate(pair):
-            k.store(k.trunc(value, I32), k.at(k.at(array, position, 2), column))
-
-    start(pointer, receiver, num_receivers)
-    with k.loop(0, k.last) as edge:
-        link(links, advance(pointer, k.load(k.at(receiver, edge))), k.load(k.at(sender, edge)), edge)
-    if back:
-        start(back_pointer, sender, num_senders)
-    with k.loop(0, num_receivers) as node, _edges_into(k, pointer, node) as position:
-        number = k.at(k.at(links, position, 2), 1)
-        k.store(k.load(number), k.at(order, position))
-        k.store(k.trunc(position, I32), number)
-        if back:
-            link(back_links, advance(back_pointer, k.index(k.at(links, position, 2))), node, position)
+        with k.loop(0, edges) as edge:
+            link = k.at(links, advance(edge), 2)
+            k.store(k.trunc(k.load(k.at(others, edge)), I32), link)
+            k.store(k.trunc(edge, I32), k.at(link, 1))
     return k.compile()
 
 
@@ -130,7 +120,7 @@ class _Walk:
 
 
 @functools.cache
-def transport_kernel(itemsize: int, dim: int, channels: int, form: Form, weighted: bool) -> Callable[..., None]:
+def transport_kernel(itemsize: int, dim: int, channels: int, form: Form, weighted: bool) -> Compiled:
     """``out[v] = Σ weight[e] block[e] @ x[u]``. Unless it is permuted, a node's sum stays in registers."""
     real = REAL[itemsize]
     k = Kernel(real, real, I32 if form.kind == "permutation" else real, real, I32, I32)
@@ -164,7 +154,7 @@ def transport_kernel(itemsize: int, dim: int, channels: int, form: Form, weighte
 
 
 @functools.cache
-def edge_sum_kernel(itemsize: int, dim: int, channels: int, form: Form, subtract: bool) -> Callable[..., None]:
+def edge_sum_kernel(itemsize: int, dim: int, channels: int, form: Form, subtract: bool) -> Compiled:
     """``out[e]`` is the inner product of ``y[v]`` and ``block[e] @ x[u]``, or their squared distance."""
     real = REAL[itemsize]
     k = Kernel(real, real, real, I32 if form.kind == "permutation" else real, I32, I32)
@@ -203,7 +193,7 @@ def edge_sum_kernel(itemsize: int, dim: int, channels: int, form: Form, subtract
 
 
 @functools.cache
-def outer_kernel(itemsize: int, dim: int, channels: int) -> Callable[..., None]:
+def outer_kernel(itemsize: int, dim: int, channels: int) -> Compiled:
     """``out[e] = y[v] @ x[u].T`` for every edge e from u to v."""
     real = REAL[itemsize]
     k = Kernel(real, real, real, I32, I32)
@@ -227,7 +217,7 @@ def outer_kernel(itemsize: int, dim: int, channels: int) -> Callable[..., None]:
 
 
 @functools.cache
-def repack_kernel(itemsize: int, shapes: tuple[tuple[int, int], ...], to_flat: bool) -> Callable[..., None]:
+def repack_kernel(itemsize: int, shapes: tuple[tuple[int, int], ...], to_flat: bool) -> Compiled:
     """Copies each row between the flat layout and parts of these ``(dim, channels)``."""
     real = REAL[itemsize]
     k = Kernel(*[real] * (1 + len(shapes)))
@@ -248,7 +238,7 @@ def repack_kernel(itemsize: int, shapes: tuple[tuple[int, int], ...], to_flat: b
 
 
 @functools.cache
-def couple_kernel(itemsize: int, shape: tuple[int, int, int], table: bytes, *transposed: bool) -> Callable[..., None]:
+def couple_kernel(itemsize: int, shape: tuple[int, int, int], table: bytes, *transposed: bool) -> Compiled:
     """``out[e] = Cᵀ (a[e] ⊗ b[e]) C`` for the sparse float64 ``table`` C, with one edge in each vector lane."""
     real, lanes = REAL[itemsize], registers(itemsize)[1]
     vector = ir.VectorType(real, lanes)

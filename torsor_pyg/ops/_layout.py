@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._runtime import backend, has_cpu_kernels
+from ._runtime import backend, empty, has_cpu_kernels
 
 # Below this many numbers, calling a custom op costs more than torch's strided copies.
 _SMALL = 100_000
@@ -43,7 +43,7 @@ def _pack(x: Tensor, dims: list[int], channels: list[int]) -> list[Tensor]:
 
 @_pack.register_fake
 def _empty_parts(x: Tensor, dims: list[int], channels: list[int]) -> list[Tensor]:
-    return [x.new_empty(x.size(0), dim, count) for dim, count in zip(dims, channels, strict=True)]
+    return [empty(x, x.size(0), dim, count) for dim, count in zip(dims, channels, strict=True)]
 
 
 @torch.library.custom_op("torsor_pyg::unpack", mutates_args=(), device_types="cpu")
@@ -55,7 +55,7 @@ def _unpack(parts: list[Tensor]) -> Tensor:
 
 @_unpack.register_fake
 def _empty_flat(parts: list[Tensor]) -> Tensor:
-    return parts[0].new_empty(parts[0].size(0), sum(part.size(1) * part.size(2) for part in parts))
+    return empty(parts[0], parts[0].size(0), sum(part.size(1) * part.size(2) for part in parts))
 
 
 def _save_shapes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

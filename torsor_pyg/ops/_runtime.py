@@ -1,14 +1,18 @@
 """When the kernels can serve, and which back end does."""
 
 import importlib
+import math
 import os
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_NUMPY = {torch.float32: np.float32, torch.float64: np.float64, torch.int32: np.int32}
+IMPORTED_IN = os.getpid()
 _TRITON = os.environ.get("TORSOR_TRITON") == "1"
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -38,6 +42,14 @@ def full_precision(x: Tensor) -> AbstractContextManager[object]:
 
 def has_cpu_kernels(x: Tensor) -> bool:
     return x.is_cpu and not _uses_triton(x) and can_fuse(x)
+
+
+def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Room for a kernel's result. NumPy asks for huge pages, and small ones can cost more than the kernel itself."""
+    dtype = dtype or like.dtype
+    if type(like) is Tensor and like.is_cpu and dtype in _NUMPY and math.prod(shape) * dtype.itemsize >= 2**22:
+        return torch.from_numpy(np.empty(shape, _NUMPY[dtype]))
+    return like.new_empty(shape, dtype=dtype)
 
 
 def backend(x: Tensor) -> ModuleType:

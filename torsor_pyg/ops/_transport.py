@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ._edges import Edges, check_indices
-from ._runtime import backend
+from ._runtime import backend, empty
 
 
 def transport(x: Tensor, block: Tensor | None, weight: Tensor | None, edges: Edges) -> Tensor:
@@ -45,7 +45,7 @@ def _transport(
     back_links: Tensor | None,
 ) -> Tensor:
     _check(x, block, weight, len(links))
-    out, weight = x.new_empty(len(pointer) - 1, *x.shape[1:]), None if weight is None else weight.contiguous()
+    out, weight = empty(x, len(pointer) - 1, *x.shape[1:]), None if weight is None else weight.contiguous()
     backend(x).transport(out, x.contiguous(), block, weight, pointer, links)
     return out
 
@@ -96,7 +96,7 @@ def _(
 
 
 def _per_edge(x: Tensor, links: Tensor, *shape: int) -> Tensor:
-    return x.new_empty(links.size(0), *shape, dtype=torch.promote_types(x.dtype, torch.float32))
+    return empty(x, links.size(0), *shape, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
 def _backwards(y: Tensor, block: Tensor | None, weight: Tensor | None, edges: list[Any]) -> Tensor:
@@ -156,16 +156,29 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         elif grad_x is not None:
             grad_x = grad_x - (_backwards(ones[1], None, cross, edges) * x).to(x.dtype)
         if grad_block is not None:
-            spread = (x @ x.mT).to(block.dtype).index_select(0, edges[1][:, 0])
+            spread = (x @ x.mT).to(block.dtype).index_select(0, _by_number(edges[1])[:, 0])
             grad_block = grad_block - block @ spread * cross[:, None, None]
     return grad_y, grad_x, grad_block, *[None] * 5
+
+
+def _by_number(links: Tensor) -> Tensor:
+    """The ``(sender, edge)`` pairs in the order of the edges' numbers."""
+    return torch.empty_like(links).index_copy(0, links[:, 1].long(), links)
 
 
 def _squares(block: Tensor, weight: Tensor, edges: list[Any]) -> Tensor:
     """Σ weight BᵀB over each sender's edges: a transport in which every edge is a node that sends its own block."""
     _, links, back_pointer, back_links = edges
     own = torch.arange(links.size(0) + 1, dtype=links.dtype, device=links.device)
-    return _transport(block, block.mT, weight, back_pointer, back_links[:, [1, 1]], own, links)
+    return _transport(
+        block,
+        block.mT,
+        weight,
+        back_pointer,
+        back_links[:, [1, 1]],
+        own,
+        _by_number(links) if torch.is_grad_enabled() else None,
+    )
 
 
 _transport.register_autograd(_transport_backward, setup_context=_save_transport)

@@ -138,18 +138,11 @@ def _outer(
         position += 1
 
 
-def sort(sender: Tensor, receiver: Tensor, num_senders: int, num_receivers: int, back: bool) -> list[Tensor]:
-    def group(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def sort(out: list[Tensor], sender: Tensor, receiver: Tensor) -> None:
+    for pointer, links, keys, others in zip(out[::2], out[1::2], (receiver, sender), (sender, receiver), strict=False):
         keys, order = keys.sort(stable=True)
-        return torch.searchsorted(keys, torch.arange(count + 1, device=keys.device)), order
-
-    pointer, order = group(receiver, num_receivers)
-    sender, receiver = sender[order], receiver[order]
-    back_pointer, back_order = group(sender, num_senders) if back else (order[:0], order[:0])
-    links = torch.stack([sender, torch.arange(len(order), device=order.device)], 1)
-    return [
-        part.int() for part in (pointer, links, order, back_pointer, torch.stack([receiver[back_order], back_order], 1))
-    ]
+        pointer.copy_(torch.searchsorted(keys, torch.arange(len(pointer), device=keys.device)))
+        links.copy_(torch.stack([others[order], order], 1))
 
 
 def transport(

@@ -113,6 +113,7 @@ def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse:
         rtol = 1e-9 if before.dtype == inverse.dtype == torch.float64 else 1e-4
     floor = max(1e-3, 10 * torch.finfo(before.dtype if before.is_floating_point() else torch.float64).eps / rtol)
     before, after = before.double(), after.double()
+    terms: list[tuple[Any, ...]]
     if rep is None:
         terms = [
             ("as an invariant", *(out.reshape(-1, out.size(-1) if out.dim() > 1 else 1, 1) for out in (before, after)))
@@ -125,7 +126,7 @@ def _compare(name: str, before: Tensor, after: Tensor, rep: Rep | None, inverse:
             )
         labels = [f"in its term {channels}x{block.name}" for channels, block in rep._terms]
         turned = rep.act(embed(inverse, rep.group.dim), before)
-        terms = list(zip(labels, *(rep._split(out.flatten(0, -2)) for out in (turned, after)), strict=True))  # type: ignore[arg-type]
+        terms = list(zip(labels, *(rep._split(out.flatten(0, -2)) for out in (turned, after)), strict=True))
     for label, expected, got in terms:
         # Each channel has its own scale, so that a large one cannot hide a small one that is wrong.
         scale = expected.norm(dim=(0, 2)).clamp_min(min(floor, 1) * before.norm())
