@@ -23,8 +23,13 @@ def is_flat(data: Data, *, atol: float | None = None) -> bool:
     """
     potential = Potential.of(data)
     with torch.no_grad():
-        cycles, identity = potential.in_frames(potential.tree_frames()[0]), torch.eye(potential.group.dim)
-        return _agree(cycles, identity.to(cycles).expand_as(cycles), potential.tolerance(atol))
+        frames = potential.tree_frames()[0].to(working_precision(potential.psi[:0]).dtype)
+        inverses, identity = potential.group.inverse(frames).contiguous(), torch.eye(potential.group.dim).to(frames)
+        for edge_index, psi in zip(potential.edge_index.split(CHUNK, 1), potential.psi.split(CHUNK), strict=True):
+            cycles = conjugate(frames, psi, inverses, *edge_index)
+            if not _agree(cycles, identity.expand_as(cycles), potential.tolerance(atol)):
+                return False
+    return True
 
 
 def fix_gauge(data: Data, irreps: Types = None) -> Data:

@@ -29,19 +29,16 @@ def pair_edges(edge_index: Tensor, edge_psi: Tensor, group: Group) -> Pairing:
     """Pair edges one to one, also where a pair of nodes was measured several times."""
     # Loose enough for matrices that were computed from rounded poses, one direction at a time.
     tolerance = max(1e-3, 3 * torch.finfo(edge_psi.dtype).eps) * max(1, group.dim / 3)
-    source, target = edge_index.cpu().numpy()
     psi = working_precision(edge_psi.detach().cpu())
     partner, twin, error = np.full(len(psi), -1), np.full(len(psi), -1), np.zeros(len(psi), np.float32)
-    if len(psi):
-        # Number the node pairs, and list each one's edges: ascending ones and loops first, then descending ones.
-        key = 2 * (np.minimum(source, target) * (max(source.max(), target.max()) + 1) + np.maximum(source, target))
-        key, order = (tensor.numpy() for tensor in torch.from_numpy(key + (source > target)).sort(stable=True))
+    key, order, loop = _candidates(*edge_index.cpu().numpy())
+    if len(key):
         pair = np.cumsum(np.diff(key >> 1, prepend=key[0] >> 1) > 0)
         sizes, descending = np.bincount(pair), np.bincount(pair[key & 1 == 1], minlength=pair[-1] + 1)
-        starts, loop = np.cumsum(sizes) - sizes, (source == target)[order]
+        starts = np.cumsum(sizes) - sizes
 
         # Nearly always, the k-th edge of one direction is the reverse of the k-th edge of the other.
-        position = np.flatnonzero(np.arange(len(psi)) - starts[pair] < np.minimum(descending, sizes - descending)[pair])
+        position = np.flatnonzero(np.arange(len(key)) - starts[pair] < np.minimum(descending, sizes - descending)[pair])
         first = np.concatenate([order[position], order[loop]])
         second = np.concatenate([order[position + (sizes - descending)[pair[position]]], order[loop]])
         gap = _gap(psi, first, second, group, tolerance)
@@ -49,13 +46,26 @@ def pair_edges(edge_index: Tensor, edge_psi: Tensor, group: Group) -> Pairing:
         partner[first[gap == 0]], partner[second[gap == 0]] = second[gap == 0], first[gap == 0]
 
         two_way = ((descending > 0) & (descending < sizes) & (sizes > 2))[pair] | (loop & (sizes > 1)[pair])
-        unsettled = np.bincount(pair[partner[order] < 0], minlength=len(sizes)) > 0
+        unsettled = np.bincount(pair[two_way][partner[order[two_way]] < 0], minlength=len(sizes)) > 0
         if (repeated := two_way & unsettled[pair]).any():
             side = np.where(loop, 0, 1 - 2 * (key & 1))[repeated]
             edges = order[repeated]
             twin[edges], error[edges] = _pair_repeated(psi, edges, pair[repeated], side, group, tolerance, partner)
     twin = np.where(partner >= 0, partner, np.where(error == 0, twin, -1))
     return Pairing(*(torch.from_numpy(array).to(edge_index.device) for array in (partner, twin, error)))
+
+
+def _candidates(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The loops and the edges that share their two nodes with another: their keys, numbers, and which are loops.
+
+    A key is twice the number of the node pair, plus one for a descending edge. The edges come sorted by it.
+    """
+    count = max(source.max(initial=0), target.max(initial=0)) + 1
+    key = 2 * (np.minimum(source, target) * count + np.maximum(source, target)) + (source > target)
+    key, order = (tensor.numpy() for tensor in torch.from_numpy(key).sort(stable=True))
+    loop, repeats = key % (2 * count + 2) == 0, np.diff(key >> 1, prepend=-1, append=-1) == 0
+    shared = loop | repeats[1:] | repeats[:-1]
+    return key[shared], order[shared], loop[shared]
 
 
 def _gap(psi: Tensor, first: np.ndarray, second: np.ndarray, group: Group, tolerance: float) -> np.ndarray:

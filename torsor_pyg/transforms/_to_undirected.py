@@ -65,9 +65,12 @@ def _append_reverses(data: Graph, edges: EdgeSet, index: Tensor, into: BaseStora
                 f"{key} has the type '{rep}' and lives in each edge's target frame, so a reversed edge cannot copy "
                 f"it. Apply ToUndirected first, and compute {key} afterwards."
             )
-    edge_index, values = edges.edge_index[:, index].flip(0), gather(data, edges.store, index)
+    edge_index, values = (
+        torch.stack([row[index] for row in edges.edge_index.unbind()[::-1]]),
+        gather(data, edges.store, index),
+    )
     if "edge_psi" in values:
-        values["edge_psi"] = edges.group.inverse(values["edge_psi"]).contiguous()
+        values["edge_psi"] = edges.group.inverse(values["edge_psi"])
     if "edge_index" in into:
         if not len(index):
             return
@@ -80,5 +83,6 @@ def _append_reverses(data: Graph, edges: EdgeSet, index: Tensor, into: BaseStora
     else:
         settings = {key: value for key, value in edges.store.items() if key == "group" or key.endswith("_irreps")}
         into.update(settings)
+        values = {key: value.contiguous() if key == "edge_psi" else value for key, value in values.items()}
         record_slices(data, into, settings, "graph")
     put(data, into, edge_index, values)
