@@ -76,7 +76,7 @@ def test_the_ops_on_edges_pass_opcheck_gradcheck_and_gradgradcheck(kind):
 
 def test_the_ops_on_blocks_and_layouts_do_too():
     a, b, x = (torch.randn(6, *shape, dtype=torch.float64, requires_grad=True) for shape in ((5, 5), (3, 3), (19,)))
-    assert_sound(ops.couple, (a, b, _table(3)))
+    assert_sound(ops.couple, (a, b, _table(2, 3)))
     assert_sound(ops.pack, (x, [1, 3], [10, 3]))
     assert set(torch.library.opcheck(ops.unpack.default, ([a, b],)).values()) == {"SUCCESS"}
     parts = ops.pack(x, [1, 3], [10, 3])
@@ -93,7 +93,7 @@ def test_index_ops_pass_opcheck():
 @pytest.mark.parametrize("count", [0, 1, 37])
 def test_couple_matches_its_plain_twin(count):
     a, b = torch.randn(count, 5, 5), torch.randn(count, 3, 3).mT
-    torch.testing.assert_close(ops.couple(a, b, _table(3)), couple_plain(a, b, _table(3)))
+    torch.testing.assert_close(ops.couple(a, b, _table(2, 3)), couple_plain(a, b, _table(2, 3)))
 
 
 @pytest.mark.parametrize("bad", [-1, 5, 2**32])

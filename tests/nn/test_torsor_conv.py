@@ -290,3 +290,15 @@ def test_a_mean_does_not_depend_on_the_scale_of_the_weights(path):
         weight = data.edge_weight.float().requires_grad_()
         results.append((out := conv(*args, scale * weight), *torch.autograd.grad(out.sum(), weight)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_a_graph_large_enough_for_every_fast_path_gives_the_plain_result(two_threads):
+    irreps = "8x0e+40x1o+3x1e+4x2e"
+    data, conv = (
+        random_graph("O3", irreps, nodes=5000, pairs=12_000, isolated=1),
+        TorsorConv(irreps, irreps, root_weight=True),
+    )
+    inputs = data.x.requires_grad_(), data.edge_psi.requires_grad_(), data.edge_weight.requires_grad_(), conv.lin.weight
+    outputs = call(conv, data), call(unfused(conv), data)
+    for ours, plain in zip(*[(out, *torch.autograd.grad(out.sin().sum(), inputs)) for out in outputs], strict=True):
+        assert relative_error(ours, plain) < 1e-10

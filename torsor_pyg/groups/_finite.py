@@ -43,7 +43,7 @@ class FiniteGroup(Group):
         """The number of the element nearest to each matrix."""
         g = g.detach().to(torch.promote_types(g.dtype, torch.float32)).flatten(-2)
         elements = torch.from_numpy(self._elements).to(g).flatten(1)
-        return (g @ elements.T - elements.square().sum(1) / 2).argmax(-1)
+        return torch.nn.functional.linear(g, elements, -elements.square().sum(1) / 2).max(-1).indices
 
     def draw(self, n: int, generator: torch.Generator | None) -> Tensor:
         device = generator.device if generator else "cpu"

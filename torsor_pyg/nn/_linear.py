@@ -51,7 +51,11 @@ class Intertwiners:
         out = dict(enumerate(onto or ()))
         for path, values in zip(self.paths, weight.to(parts[0].dtype).split(self.sizes), strict=False):
             if path.basis is None:
-                matrix = values.view(path.shape[1:])
+                matrix, part = values.view(path.shape[1:]), parts[path.source]
+                # BLAS is slow on very few columns, so narrow terms are multiplied a whole node at a time.
+                narrow = 1 < part.size(1) < 8 and 1 < max(matrix.shape) <= 8
+                if narrow and not torch.compiler.is_compiling() and part.size(0) > 1000:
+                    matrix = torch.kron(torch.eye(part.size(1), dtype=matrix.dtype, device=matrix.device), matrix)
             else:
                 matrix = torch.einsum("noi,nuw->iuow", path.basis.to(values), values.view(path.shape))
                 matrix = matrix.flatten(2).flatten(0, 1)

@@ -87,7 +87,8 @@ class _Walk:
         """The sender's row and the edge's number, after asking for those of a later edge."""
         k, size = self.k, self.dim * self.channels
         ahead = k.at(self.links, k.minimum(k.add(position, I64(_LOOKAHEAD)), self.final), 2)
-        k.prefetch(k.at(self.x, k.index(ahead), size), min(size * self.itemsize, 512))
+        if size > 4:  # Narrower features fit in the cache.
+            k.prefetch(k.at(self.x, k.index(ahead), size), min(size * self.itemsize, 512))
         if self.form.kind == "dense":
             k.prefetch(k.at(self.blocks, k.index(k.at(ahead, 1)), self.dim**2), min(self.dim**2 * self.itemsize, 512))
         if weights is not None:

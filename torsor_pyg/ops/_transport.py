@@ -20,7 +20,10 @@ def transport(x: Tensor, block: Tensor | None, weight: Tensor | None, edges: Edg
 
 
 def distance(y: Tensor, x: Tensor, block: Tensor | None, edges: Edges) -> Tensor:
-    """For each edge e from u to v, the squared norm of ``y[v] - block[e] @ x[u]``."""
+    """For each edge e from u to v, the squared norm of ``y[v] - block[e] @ x[u]``.
+
+    Blocks that need no gradient must be orthogonal.
+    """
     return _edge_sum(y, x, block, True, *edges)
 
 
@@ -145,16 +148,14 @@ def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad_x = _backwards(y, block, cross, edges) if need_x else None
     grad_block = _edge_outer(y, x, *edges) * cross[:, None, None] if need_block else None
     if ctx.subtract:
-        ones, dense = (
-            [grad.new_ones(side.size(0), 1, 1) for side in (x, y)],
-            block is not None and block.is_floating_point(),
-        )
         if grad_y is not None:
-            grad_y = grad_y - (_transport(ones[0], None, cross, *edges) * y).to(y.dtype)
-        if grad_x is not None and dense:
+            totals = _transport(grad.new_ones(x.size(0), 1, 1), None, cross, *edges)
+            grad_y = torch.addcmul(grad_y, totals, y, value=-1).to(y.dtype)
+        if grad_x is not None and need_block:  # Derivatives to a block also lead off the group, where BᵀB is not I.
             grad_x = grad_x - (_squares(block, cross, edges) @ x.to(block.dtype)).to(x.dtype)
         elif grad_x is not None:
-            grad_x = grad_x - (_backwards(ones[1], None, cross, edges) * x).to(x.dtype)
+            totals = _backwards(grad.new_ones(y.size(0), 1, 1), None, cross, edges)
+            grad_x = torch.addcmul(grad_x, totals, x, value=-1).to(x.dtype)
         if grad_block is not None:
             spread = (x @ x.mT).to(block.dtype).index_select(0, _by_number(edges[1])[:, 0])
             grad_block = grad_block - block @ spread * cross[:, None, None]

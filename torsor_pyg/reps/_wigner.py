@@ -49,17 +49,19 @@ def _polynomial(degree: int, g: Tensor, memo: dict[Any, Any]) -> Tensor:
     if degree < 2:
         return g if degree else g.new_ones(g.size(0), 1, 1)
     if degree not in memo:
-        memo[degree] = couple(_polynomial(degree - 1, g, memo), g, _table(degree))
+        memo[degree] = couple(_polynomial(degree - 1, g, memo), g, _table(degree - 1, degree))
     return memo[degree]
 
 
-def _table(degree: int) -> Tensor:
-    return torch.tensor(_entries(degree), dtype=torch.float64, device="cpu").view(2 * degree - 1, 3, 2 * degree + 1)
+def _table(factor: int, degree: int) -> Tensor:
+    """What picks ``degree`` out of the product of degree ``factor`` and degree 1."""
+    entries = torch.tensor(_entries(factor, degree), dtype=torch.float64, device="cpu")
+    return entries.view(2 * factor + 1, 3, 2 * degree + 1)
 
 
 @torch.compiler.assume_constant_result
-def _entries(degree: int) -> tuple[float, ...]:
-    return tuple(_clebsch_gordan(degree - 1, 1, degree).ravel().tolist())
+def _entries(factor: int, degree: int) -> tuple[float, ...]:
+    return tuple(_clebsch_gordan(factor, 1, degree).ravel().tolist())
 
 
 @functools.cache
@@ -81,7 +83,10 @@ class Wigner(Block):
 
     def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
         out = _polynomial(self.degree, g, memo)
-        return out * orientation(g)[:, None, None] if self.pseudo else out
+        if not self.pseudo:
+            return out
+        # Dˡ ⊗ D¹ also holds degree l, with the other parity.
+        return couple(out, g, _table(self.degree, self.degree)) if self.degree else orientation(g)[:, None, None]
 
     def known_maps(self, inputs: tuple[Block, ...]) -> np.ndarray | None:
         factors = [(block.degree, block.parity) for block in inputs if isinstance(block, Wigner)]
