@@ -33,7 +33,7 @@ def test_every_module_gives_the_plain_result_and_gradients(group, irreps, weight
         (nn.AlignedPool(rep), {}, {}),
     ):
         outputs = (
-            module(data.x, prepare(data, **own), **extra),
+            module(data.x, prepare(data, **weight), **extra),
             module(data.x, data.edge_index, data.edge_psi, **extra, **own),
         )
         results = [(out, *torch.autograd.grad(out.sin().sum(), inputs, materialize_grads=True)) for out in outputs]
@@ -70,7 +70,9 @@ def test_a_graph_that_does_not_fit_is_refused():
     for call, advice in (
         (lambda: conv(data.x, prepare(data), data.edge_psi), "again"),
         (lambda: conv(data.x.repeat(2, 1), prepare(data)), "18"),
-        (lambda: conv(data.x, prepare(data, flow="target_to_source")), "flow"),
+        (lambda: conv(data.x, prepare(data, flow="target_to_source")), "flow='target_to_source'"),
+        (lambda: nn.PreparedGraph(data.edge_index, data.edge_psi, IRREPS, 9.0), "num_nodes"),
+        (lambda: nn.AlignedPool(IRREPS)((data.x, data.x), prepare(data)), "one tensor"),
         (lambda: conv(data.x, prepare(random_graph("SO2", "SO2:1x1"))), "SO2"),
         (lambda: prepare(data.clone().update({"edge_psi": data.edge_psi.roll(1, 0)})), "not the inverse"),
     ):

@@ -75,6 +75,7 @@ class TorsorAttention(ProductConvolution):
         if isinstance(x, tuple | list):
             self.irreps_root._check(x[1], "the receiving side of x")  # type: ignore[arg-type]
         call = self._read(x, edge_index, edge_psi, None, None)
+        call = call._replace(graph=call.graph._replace(edge_weight=None))  # A prepared graph's are for other layers.
         (source, target), edge_psi = call.graph.edge_index.unbind(), call.graph.edge_psi
         keys = self._keys.act(self._to_receiver(edge_psi), self.key(call.sent).index_select(0, source))
         products = self._keys._split(keys * self.query(call.own).index_select(0, target))

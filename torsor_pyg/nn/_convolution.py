@@ -114,7 +114,7 @@ class Convolution(MessagePassing):
     ) -> Inputs:
         bipartite = isinstance(x, tuple | list)
         sides: list[Any] = list(x) if isinstance(x, tuple | list) else [x, x]
-        if size is None and isinstance(edge_index, PreparedGraph):
+        if size is None and sides[self._receiver] is None and isinstance(edge_index, PreparedGraph):
             size = edge_index._size
         size = self._count_nodes(sides, size, bipartite)
         dtype = sides[self._sender].dtype

@@ -1,7 +1,8 @@
 """A graph that is made ready once, for many layers and epochs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from numbers import Integral
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -51,8 +52,11 @@ class PreparedGraph:
         if len({rep.group for rep in reps}) != 1:
             raise ValueError(f"irreps must be one or more types of one group, got {list(map(str, reps))}.")
         self._group, self._sender = reps[0].group, int(flow == "target_to_source")
-        self._size = num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
-        checker, bipartite = Checker("always" if check else "never"), isinstance(num_nodes, tuple)
+        checker, bipartite = Checker("always" if check else "never"), isinstance(num_nodes, tuple | list)
+        size = tuple(num_nodes) if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+        if len(size) != 2 or not all(isinstance(count, Integral | torch.SymInt) and count >= 0 for count in size):
+            raise ValueError(f"num_nodes must be a whole number, or a pair of them, got {num_nodes!r}.")
+        self._size = size[0], size[1]
         edge_index = checker(self._group, edge_index, edge_psi, edge_weight, self._size, bipartite=bipartite)
 
         tracking = torch.is_grad_enabled()
@@ -102,13 +106,22 @@ def read_graph(
     if isinstance(edge_index, PreparedGraph):
         graph = edge_index
         if edge_psi is not None or (edge_weight is not None and graph._weight is not None):
-            raise ValueError("A PreparedGraph holds its own edge_psi and edge_weight. Do not pass them again.")
+            raise ValueError(
+                "A PreparedGraph holds its own edge_psi and edge_weight. Do not pass them again, and pass later "
+                "arguments by keyword, as in batch=batch."
+            )
         if graph._group != group and not (graph._group.dim == group.dim and contains(group, graph._group)):
             raise ValueError(f"The graph was prepared for types of {graph._group}, but this layer's group is {group}.")
-        if graph._size != size or sender not in (None, graph._sender) or graph._psi.device != x.device:
+        if sender not in (None, graph._sender):
+            flows = get_args(Flow)
+            raise ValueError(
+                f"The graph was prepared with flow={flows[graph._sender]!r}, but this layer's is "
+                f"{flows[1 - graph._sender]!r}."
+            )
+        if graph._size != size or graph._psi.device != x.device:
             raise ValueError(
                 f"The graph was prepared for {graph._size} nodes on {graph._psi.device}, and x has {size} on "
-                f"{x.device}. Prepare it for these features, and with this layer's flow."
+                f"{x.device}. Prepare it again for these features."
             )
         edge_index, edge_psi, route, sender = graph._edge_index, graph._psi, graph._route, graph._sender
         check_shapes(edge_index, edge_psi, group, edge_weight)

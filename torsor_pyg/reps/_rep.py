@@ -128,6 +128,8 @@ class Rep:
                 f"{name} is None, but features of type '{self}' are needed. On a graph without features, start from "
                 "the constant scalar torch.ones(num_nodes, 1)."
             )
+        if not isinstance(x, Tensor):
+            raise ValueError(f"{name} must be one tensor, got a {type(x).__name__}. Only convolutions take a pair.")
         if x.dim() == 0 or x.size(-1) != self.dim:
             raise ValueError(
                 f"The type '{self}' is {self.dim} wide, but {name} has shape {list(x.shape)}. Features are flat, "
