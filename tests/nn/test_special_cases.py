@@ -128,7 +128,7 @@ def de_haan_basis(n, m, angle):
     ]
 
 
-@pytest.mark.parametrize(("n", "m"), itertools.product(range(3), repeat=2))
+@pytest.mark.parametrize(("n", "m"), list(itertools.product(range(3), repeat=2)))
 def test_the_steered_kernel_spans_the_gauge_cnns_solutions(n, m):
     angle, dim = 6.3 * torch.rand(11), Rep(f"SO2:1x{n}").dim
     # One edge for each angle and each unit input, all from around the origin.

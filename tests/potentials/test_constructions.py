@@ -78,9 +78,14 @@ def test_fixing_the_gauge_leaves_identities_on_a_tree_and_moves_the_features():
 
 
 def test_rounding_does_not_build_up_along_a_long_path():
-    nodes, step = torch.arange(20_000), SO3.sample(1).round(decimals=4).float()
-    data = Data(edge_index=torch.stack([nodes[:-1], nodes[1:]]), edge_psi=step.expand(19_999, 3, 3), num_nodes=20_000)
-    assert P.is_flat(data) and SO3.distance(P.fix_gauge(data).gauge).max() < 1e-6
+    nodes, step = torch.arange(70_000), SO3.sample(1).round(decimals=4).float()
+    data = Data(edge_index=torch.stack([nodes[:-1], nodes[1:]]), edge_psi=step.expand(69_999, 3, 3), num_nodes=70_000)
+    fixed = P.fix_gauge(data)
+    assert (
+        P.is_flat(data)
+        and SO3.distance(fixed.gauge).max() < 1e-6
+        and (fixed.edge_psi - torch.eye(3)).abs().max() < 1e-3
+    )
 
 
 def block_potential(group, *angles):

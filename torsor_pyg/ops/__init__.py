@@ -3,7 +3,7 @@
 from ._couple import couple
 from ._edges import Edges, check_indices
 from ._layout import pack, unpack
-from ._runtime import can_fuse, can_read, full_precision
+from ._runtime import can_fuse, can_read, empty, full_precision
 from ._transport import distance, transport
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "check_indices",
     "couple",
     "distance",
+    "empty",
     "full_precision",
     "pack",
     "transport",

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_NUMPY = {torch.float32: np.float32, torch.float64: np.float64, torch.int32: np.int32}
+_NUMPY = {torch.float32: np.float32, torch.float64: np.float64, torch.int32: np.int32, torch.int64: np.int64}
 IMPORTED_IN = os.getpid()
 _TRITON = os.environ.get("TORSOR_TRITON") == "1"
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -45,7 +45,7 @@ def has_cpu_kernels(x: Tensor) -> bool:
 
 
 def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-    """Room for a kernel's result. NumPy asks for huge pages, and small ones can cost more than the kernel itself."""
+    """Room for a large result. NumPy asks for huge pages, and small ones can cost more than the kernel itself."""
     dtype = dtype or like.dtype
     if type(like) is Tensor and like.is_cpu and dtype in _NUMPY and math.prod(shape) * dtype.itemsize >= 2**22:
         return torch.from_numpy(np.empty(shape, _NUMPY[dtype]))

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from ..groups import FiniteGroup, Group
 from ..groups._base import gaussian, is_orthogonal
 from ._gauge import Types, apply_gauge, conjugate, gauge_groups, given_types
-from ._tensors import CHUNK, working_precision
+from ._tensors import CHUNK, in_chunks, working_precision
 from ._view import Potential
 
 
@@ -23,13 +23,8 @@ def is_flat(data: Data, *, atol: float | None = None) -> bool:
     """
     potential = Potential.of(data)
     with torch.no_grad():
-        frames = potential.tree_frames()[0].to(working_precision(potential.psi[:0]).dtype)
-        inverses, identity = potential.group.inverse(frames).contiguous(), torch.eye(potential.group.dim).to(frames)
-        for edge_index, psi in zip(potential.edge_index.split(CHUNK, 1), potential.psi.split(CHUNK), strict=True):
-            cycles = conjugate(frames, psi, inverses, *edge_index)
-            if not _agree(cycles, identity.expand_as(cycles), potential.tolerance(atol)):
-                return False
-    return True
+        cycles = potential.in_frames(potential.tree_frames()[0])
+        return _agree(cycles, torch.eye(potential.group.dim).to(cycles).expand_as(cycles), potential.tolerance(atol))
 
 
 def fix_gauge(data: Data, irreps: Types = None) -> Data:
@@ -48,8 +43,9 @@ def fix_gauge(data: Data, irreps: Types = None) -> Data:
         raise ValueError(
             f"Fixing the gauge takes all of {potential.group}, but gauge_group allows only {groups[None]}."
         )
-    gauge = potential.group.inverse(potential.tree_frames()[0]).to(working_precision(potential.psi[:0]).dtype)
-    return apply_gauge(copy.copy(data), {None: gauge.contiguous()}, groups, given)
+    dtype = working_precision(potential.psi[:0]).dtype
+    gauge = in_chunks(lambda frames: potential.group.inverse(frames).to(dtype).contiguous(), potential.tree_frames()[0])
+    return apply_gauge(copy.copy(data), {None: gauge}, groups, given)
 
 
 @torch.no_grad()

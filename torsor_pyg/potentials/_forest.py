@@ -8,8 +8,8 @@ from scipy.sparse import csgraph, csr_array
 from torch import Tensor
 
 from ..groups import Group
-from ..ops import can_read, check_indices
-from ._tensors import plain_index
+from ..ops import can_read, check_indices, empty
+from ._tensors import CHUNK, in_chunks, plain_index
 
 
 class Forest(NamedTuple):
@@ -75,13 +75,19 @@ def _(edge_index: Tensor, num_nodes: int, batch: Tensor | None) -> Tensor:
 
 
 def _depths(order: np.ndarray, parent: np.ndarray) -> np.ndarray:
-    """By pointer doubling, in the order of the search, where it reads memory in sequence."""
+    """By pointer doubling within runs of the search's order, each of which hangs from the runs before it."""
     place = np.empty_like(order)
     place[order] = np.arange(len(order))
-    ancestor = place[parent[order]]
-    depth = (ancestor != np.arange(len(order))).astype(order.dtype)
-    while depth[ancestor[-1]]:  # The last node is the deepest.
-        depth, ancestor = depth + depth.take(ancestor), ancestor.take(ancestor)
+    parents, depth = place[parent[order]], np.zeros_like(order)
+    for start in range(0, len(order), CHUNK):
+        above = parents[start : start + CHUNK]
+        own = np.arange(start, start + len(above))
+        # An extra last entry stands for everything that is settled.
+        steps = np.append(np.where(above == own, 0, 1 + depth[above]), 0)
+        ancestor = np.append(np.where((above == own) | (above < start), len(above), above - start), len(above))
+        while ancestor.min() < len(above):
+            steps, ancestor = steps + steps[ancestor], ancestor[ancestor]
+        depth[own] = steps[:-1]
     return depth[place]
 
 
@@ -103,16 +109,16 @@ def _check_connected(root: np.ndarray, batch: np.ndarray) -> None:
 
 def frames_to_root(forest: Forest, edge_psi: Tensor, group: Group) -> Tensor:
     """ψ_rv for each node v: the product along the tree's path, which takes v's coordinates to its root's."""
-    return compose(steps_to_parent(forest, edge_psi, group), forest.parent, forest.depth)
+    return compose(steps_to_parent(forest.edge, edge_psi, group), forest.parent, forest.depth)
 
 
-def steps_to_parent(forest: Forest, edge_psi: Tensor, group: Group) -> Tensor:
-    """ψ_pv for each node v with parent p, and the identity for a root."""
+def steps_to_parent(edge: Tensor, edge_psi: Tensor, group: Group) -> Tensor:
+    """ψ_pv for each node v with parent p, and the identity for a root, from a `Forest`'s ``edge``."""
     count = edge_psi.size(0)
     identity = group.identity(1, dtype=edge_psi.dtype, device=edge_psi.device)
     if count == 0:
-        return identity.repeat(forest.root.size(0), 1, 1)
-    steps, place = edge_psi.index_select(0, forest.edge % count), forest.edge[:, None, None]
+        return identity.repeat(edge.size(0), 1, 1)
+    steps, place = edge_psi.index_select(0, edge % count), edge[:, None, None]
     return torch.where(place < count, steps, torch.where(place < 2 * count, group.inverse(steps), identity))
 
 
@@ -129,7 +135,10 @@ def compose(steps: Tensor, parent: Tensor, depth: Tensor) -> Tensor:
     # The nodes of even depth form a forest of half the depth. Solve that, and the others are one step from it.
     is_even = depth % 2 == 0
     even, odd, place = is_even.nonzero()[:, 0], (~is_even).nonzero()[:, 0], is_even.cumsum(0) - 1
-    double_steps = steps.index_select(0, parent[even]) @ steps.index_select(0, even)
-    frames = compose(double_steps, place[parent[parent[even]]], depth[even] // 2)
-    rest = frames.index_select(0, place[parent[odd]]) @ steps.index_select(0, odd)
-    return torch.empty_like(steps).index_copy_(0, even, frames).index_copy_(0, odd, rest)
+    frames = compose(_products(steps, parent[even], steps, even), place[parent[parent[even]]], depth[even] // 2)
+    rest = _products(frames, place[parent[odd]], steps, odd)
+    return empty(steps, *steps.shape).index_copy_(0, even, frames).index_copy_(0, odd, rest)
+
+
+def _products(left: Tensor, i: Tensor, right: Tensor, j: Tensor) -> Tensor:
+    return in_chunks(lambda a, b: left.index_select(0, a) @ right.index_select(0, b), i, j)

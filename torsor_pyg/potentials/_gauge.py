@@ -26,7 +26,7 @@ from ._attributes import (
 )
 from ._batch import record_slices
 from ._check import check_frames, check_shapes
-from ._tensors import CHUNK, plain_index
+from ._tensors import in_chunks, plain_index
 
 Types = RepLike | Mapping[str, RepLike] | None
 
@@ -137,10 +137,12 @@ def apply_gauge(
 def conjugate(left: Tensor, psi: Tensor, right: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """``left[u] @ psi @ right[v]`` for each edge (u, v), in ``psi``'s dtype."""
     dtype = torch.promote_types(psi.dtype, torch.float32)
-    left, right = left.to(psi.device, dtype).contiguous(), right.to(psi.device, dtype).contiguous()
-    chunks = zip(source.split(CHUNK), psi.split(CHUNK), target.split(CHUNK), strict=True)
-    return torch.cat(
-        [(left.index_select(0, u) @ m.to(dtype) @ right.index_select(0, v)).to(m.dtype) for u, m, v in chunks]
+    left, right = (in_chunks(lambda rows: rows.to(psi.device, dtype).contiguous(), side) for side in (left, right))
+    return in_chunks(
+        lambda u, m, v: (left.index_select(0, u) @ m.to(dtype) @ right.index_select(0, v)).to(m.dtype),
+        source,
+        psi,
+        target,
     )
 
 

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..groups import Group
+from ..ops import empty
 from ._tensors import CHUNK, working_precision
 
 
@@ -62,7 +63,8 @@ def _candidates(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.
     """
     count = max(source.max(initial=0), target.max(initial=0)) + 1
     key = 2 * (np.minimum(source, target) * count + np.maximum(source, target)) + (source > target)
-    key, order = (tensor.numpy() for tensor in torch.from_numpy(key).sort(stable=True))
+    out = empty(keys := torch.from_numpy(key), len(key)), empty(keys, len(key))
+    key, order = (tensor.numpy() for tensor in torch.sort(keys, stable=True, out=out))
     loop, repeats = key % (2 * count + 2) == 0, np.diff(key >> 1, prepend=-1, append=-1) == 0
     shared = loop | repeats[1:] | repeats[:-1]
     return key[shared], order[shared], loop[shared]

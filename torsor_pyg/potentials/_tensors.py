@@ -1,7 +1,11 @@
 """Bringing the tensors that users pass into the form that the algorithms expect."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+from ..ops import empty
 
 # Edges handled at once, so that temporaries stay in the cache.
 CHUNK = 65_536
@@ -15,3 +19,16 @@ def plain_index(edge_index: Tensor) -> Tensor:
 def working_precision(psi: Tensor) -> Tensor:
     """Matrices in a dtype that linear algebra supports."""
     return psi.to(torch.promote_types(psi.dtype, torch.float32))
+
+
+def in_chunks(function: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+    """A row-by-row function of long tensors, with no temporary as large as they are."""
+    chunks = (function(*rows) for rows in zip(*(column.split(CHUNK) for column in columns), strict=True))
+    first = next(chunks)
+    if first.requires_grad or len(columns[0]) <= CHUNK:
+        return torch.cat([first, *chunks])
+    parts = (out := empty(first, len(columns[0]), *first.shape[1:])).split(CHUNK)
+    parts[0].copy_(first)
+    for part, chunk in zip(parts[1:], chunks, strict=True):
+        part.copy_(chunk)
+    return out

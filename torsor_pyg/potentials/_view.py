@@ -11,7 +11,7 @@ from ._attributes import count_nodes, potential_of, potential_stores
 from ._check import check_membership, check_weights
 from ._forest import compose, spanning_forest, steps_to_parent
 from ._gauge import conjugate
-from ._tensors import CHUNK
+from ._tensors import in_chunks
 
 
 class Potential(NamedTuple):
@@ -44,10 +44,10 @@ class Potential(NamedTuple):
         """ψ_rv in float64 for each node v, along a spanning tree, and the root r."""
         forest = spanning_forest(self.edge_index, self.num_nodes)
         # Without this, the rounding of a million steps would add up to frames that are not in the group.
-        steps = [
-            self.group._refine(chunk.double()) for chunk in steps_to_parent(forest, self.psi, self.group).split(CHUNK)
-        ]
-        return compose(torch.cat(steps), forest.parent, forest.depth), forest.root
+        steps = in_chunks(
+            lambda edge: self.group._refine(steps_to_parent(edge, self.psi, self.group).double()), forest.edge
+        )
+        return compose(steps, forest.parent, forest.depth), forest.root
 
     def in_frames(self, frames: Tensor) -> Tensor:
         """ψ_ru ψ_uv ψ_vr: for tree frames, the product round the cycle that each edge closes with the tree."""

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
 from ..groups import Group, get_group
+from ..ops import empty
 from ..potentials._attributes import Graph, count_nodes, edge_keys, endpoints, potential_of
 from ..potentials._batch import forget, is_batch, record_slices
 from ..potentials._check import check_edge_index
-from ..potentials._tensors import plain_index
+from ..potentials._tensors import in_chunks, plain_index
 
 
 class EdgeSet(NamedTuple):
@@ -63,6 +64,8 @@ def take(data: Graph, store: BaseStorage, key: str, index: Tensor) -> Any:
     axis = data.__cat_dim__(key, value, store)
     if isinstance(value, np.ndarray):
         return value.take(index.cpu().numpy(), axis)
+    if axis == 0 and type(value) is Tensor:
+        return in_chunks(lambda rows: value.index_select(0, rows), index.to(value.device))
     return value.index_select(axis, index.to(value.device))
 
 
@@ -99,8 +102,13 @@ def keep(data: Graph, edges: EdgeSet, mask: Tensor) -> None:
 def join(data: Graph, store: BaseStorage, key: str, first: Any, second: Any) -> Any:
     if isinstance(first, list):
         return first + second
-    concatenate = np.concatenate if isinstance(first, np.ndarray) else torch.cat
-    return concatenate([first, second], data.__cat_dim__(key, first, store))
+    axis = data.__cat_dim__(key, first, store)
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second], axis)
+    shape = list(first.shape)
+    shape[axis] += second.size(axis)
+    plain = type(first) is Tensor and first.dtype == second.dtype and not (first.requires_grad or second.requires_grad)
+    return torch.cat([first, second], axis, out=empty(first, *shape) if plain else None)
 
 
 def check_probability(name: str, value: float) -> float:

@@ -78,7 +78,7 @@ def _append_reverses(data: Graph, edges: EdgeSet, index: Tensor, into: BaseStora
             raise ValueError(
                 f"The edge types {edges.store._key} and {into._key} need the same attributes to be paired."
             )
-        edge_index = torch.cat([plain_index(into.edge_index), edge_index], 1)
+        edge_index = join(data, into, "edge_index", plain_index(into.edge_index), edge_index)
         values = {key: join(data, into, key, into[key], value) for key, value in values.items()}
     else:
         settings = {key: value for key, value in edges.store.items() if key == "group" or key.endswith("_irreps")}
