@@ -1,11 +1,11 @@
-"""`recognition.py ROOT RUNS [ARM ...]`: `torsor train` with its defaults, beside its two controls.
+"""`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and the best recipes.
 
-Arms that have finished in RUNS are kept, and once all have, the results are saved. The first arm renders into an empty
-cache, so its time includes the rendering. Run it on idle cores.
+DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and once all have finished, the results are saved. The first
+arm renders into a cache of its own, so its time includes the rendering. Run that one on idle cores.
 """
 
 import json
-import shutil
+import os
 import subprocess
 import sys
 import time
@@ -23,7 +23,14 @@ from torsor_pyg.train import TrainConfig
 from torsor_pyg.train._data import load_splits
 from torsor_pyg.transforms import RandomGauge
 
-ARMS = {"torsor": [], "poses_ignored": ["--ignore-poses"], "mvcnn": ["--model", "mvcnn"]}
+ARMS = {
+    "torsor": "",
+    "poses_ignored": "--ignore-poses",
+    "mvcnn": "--model mvcnn",
+    "mvcnn_large": "--model mvcnn --hidden-channels 128 --epochs 56",
+    "torsor_large": "--hidden-channels 128 --num-layers 4 --epochs 48",
+    "modelnet40": "--hidden-channels 128 --num-layers 4 --epochs 40",
+}
 
 
 def cameras(data: Data) -> torch.Tensor:
@@ -44,7 +51,7 @@ def shuffled(data: Data) -> Data:
 def probe(run: Path, root: Path, cache: str) -> dict[str, object]:
     """What the trained model does with its poses, on the validation split."""
     torch.manual_seed(0)
-    model, graphs = Checkpoint.load(run).model, list(load_splits(root, TrainConfig(), cache, log=False)[1])
+    model, graphs = Checkpoint.load(run).model, list(load_splits(root, TrainConfig(), cache, log=False).validation)
     plain = predict(model, graphs)[0].logits
     results: dict[str, object] = {"shuffled_potentials": evaluate(model, [shuffled(data) for data in graphs])}
     for name, change in (("random_gauge", RandomGauge()), ("reordered_views", reordered)):
@@ -53,29 +60,33 @@ def probe(run: Path, root: Path, cache: str) -> dict[str, object]:
     return results
 
 
-def main(root: str, runs: str, *arms: str) -> None:
-    cache, command = str(Path(runs, "cache")), Path(sys.executable).with_name("torsor")
+def main(data: str, runs: str, *arms: str) -> None:
+    roots = {arm: Path(data, "ModelNet40" if arm == "modelnet40" else "ModelNet10") for arm in ARMS}
+    caches = {arm: str(Path(runs, "fresh_cache" if arm == "torsor" else "cache")) for arm in ARMS}
     for arm in arms or ARMS:
         if not Path(runs, arm, "metrics.json").exists():
-            if arm == "torsor":
-                shutil.rmtree(cache, ignore_errors=True)
-            start = time.perf_counter()
-            subprocess.run(
-                [command, "train", root, "--out", Path(runs, arm), "--cache-dir", cache, *ARMS[arm]], check=True
-            )
-            Path(runs, arm, "wall_seconds").write_text(f"{time.perf_counter() - start:.0f}")
+            options = ["--out", Path(runs, arm), "--cache-dir", caches[arm], *ARMS[arm].split()]
+            start, before = time.perf_counter(), os.times().children_user + os.times().children_system
+            subprocess.run([sys.executable, "-m", "torsor_pyg", "train", roots[arm], *options], check=True)
+            cpu = os.times().children_user + os.times().children_system - before
+            times = {"wall_seconds": round(time.perf_counter() - start), "core_seconds": round(cpu)}
+            Path(runs, arm, "times.json").write_text(json.dumps(times))
     if not all(Path(runs, arm, "metrics.json").exists() for arm in ARMS):
         return
 
     results = {}
-    for arm in ARMS:
-        metrics, checkpoint = json.loads(Path(runs, arm, "metrics.json").read_text()), Checkpoint.load(Path(runs, arm))
-        results[arm] = {key: metrics[key] for key in ("accuracy", "map", "val_accuracy", "val_map")}
-        results[arm]["three_views"] = evaluate(
-            checkpoint.model, checkpoint.test_split(root, cache_dir=cache).first_views(3)
-        )
-    results["torsor"]["wall_seconds"] = int(Path(runs, "torsor", "wall_seconds").read_text())
-    results["torsor"] |= probe(Path(runs, "torsor"), Path(root), cache)
+    for arm, options in ARMS.items():
+        metrics, times = (json.loads(Path(runs, arm, name).read_text()) for name in ("metrics.json", "times.json"))
+        checkpoint = Checkpoint.load(Path(runs, arm))
+        results[arm] = {
+            "options": options,
+            **{key: metrics[key] for key in ("accuracy", "map", "val_accuracy", "val_map")},
+            "three_views": evaluate(
+                checkpoint.model, checkpoint.test_split(roots[arm], cache_dir=caches[arm]).fixed_views(3)
+            ),
+            **(times if arm == "torsor" else {"core_seconds": times["core_seconds"]}),
+        }
+    results["torsor"] |= probe(Path(runs, "torsor"), roots["torsor"], caches["torsor"])
     save("recognition", results)
 
 

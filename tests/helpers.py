@@ -4,6 +4,7 @@ import re
 
 import torch
 from e3nn import o3
+from hypothesis import strategies as st
 from torch_geometric.data import Data
 
 from torsor_pyg.groups import get_group
@@ -76,3 +77,14 @@ def assert_same_graph(a, b, atol=1e-9):
                 torch.testing.assert_close(ours[key], theirs[key], atol=atol, rtol=0, msg=lambda m, k=key: f"{k}: {m}")
             else:
                 assert ours[key] == theirs[key]
+
+
+@st.composite
+def mutated(draw, content):
+    """A file's bytes after a few cuts and insertions."""
+    inserts = st.sampled_from([b"", b"-", b"9" * 25, b"\n", b"\xff" * 8, b"\0", b"x", b" 4", b"e999", b"[", b"nan"])
+    for position, length, insert in draw(
+        st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 9), inserts), max_size=3)
+    ):
+        content = content[: position % len(content)] + insert + content[position % len(content) + length :]
+    return content

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from torsor_pyg.datasets import MeshMultiView, ModelNetMultiView, _cache
+from torsor_pyg.datasets import MeshMultiView, ModelNetMultiView, _cache, _mesh_multi_view
 from torsor_pyg.io import read_mesh
 from torsor_pyg.potentials import validate
 from torsor_pyg.render import camera_rig, render_views
@@ -23,9 +23,9 @@ def root(shapes, tmp_path):
 @pytest.fixture
 def rendered(monkeypatch):
     """The files that have been rendered, in shards of four."""
-    paths, read = [], _cache.read_arrays
+    paths, read = [], _mesh_multi_view.read_arrays
     monkeypatch.setattr(_cache, "_SHARD_OBJECTS", 4)
-    monkeypatch.setattr(_cache, "read_arrays", lambda path: paths.append(path.name) or read(path))
+    monkeypatch.setattr(_mesh_multi_view, "read_arrays", lambda path: paths.append(path.name) or read(path))
     return paths
 
 
@@ -53,7 +53,7 @@ def test_items_are_plain_view_graphs_in_sorted_order(root):
 
 def test_a_class_without_test_objects_keeps_its_number(root):
     shutil.rmtree(root / "chair" / "test")
-    with pytest.warns(UserWarning, match="test folders of chair"):
+    with pytest.warns(UserWarning, match="no objects of chair"):
         assert MeshMultiView(root, train=False).labels.tolist() == [1, 1, 2, 2]
 
 
@@ -76,7 +76,7 @@ def test_an_orientation_depends_on_the_seed_and_the_name_alone(root):
 
 def test_training_draws_views_and_orientations_with_their_own_potentials(root):
     dataset, whole = MeshMultiView(root, False, 3, stored_views=8), MeshMultiView(root, False, 8)[0]
-    assert torch.equal(dataset.first_views(8)[0].image, whole.image)
+    assert torch.equal(dataset.fixed_views(8)[0].image, whole.image)
     psi, seen = torch.zeros(8, 8, 3, 3).index_put(tuple(whole.edge_index), whole.edge_psi), set()
     for data in (dataset[0] for _ in range(20)):
         views = torch.cdist(data.image.flatten(1), whole.image.flatten(1)).argmin(1)
@@ -179,3 +179,30 @@ def test_the_name_chooses_between_two_trees(root):
         ModelNetMultiView(root.parent / "ModelNet10", "40")
     with pytest.raises(ValueError, match="several datasets"):
         MeshMultiView(root.parent)
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}/{kind}/{name}.off", "wrapper/{kind}/{split}/{name}.OFF", "{kind}/{split}/{name}/model.off"]
+)
+def test_split_folders_in_any_place_give_the_same_splits(root, tmp_path, layout):
+    for path in root.glob("*/*/*.off"):
+        target = tmp_path / "other" / layout.format(kind=path.parts[-3], split=path.parts[-2].title(), name=path.stem)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, target)
+    for train in (True, False, None):
+        moved, plain = (MeshMultiView(tree, train, rig="ring", rotated=False) for tree in (tmp_path / "other", root))
+        assert moved.classes == plain.classes and torch.equal(moved.labels, plain.labels)
+        assert sorted(data.image.sum() for data in moved) == sorted(data.image.sum() for data in plain)
+
+
+def test_without_split_folders_a_fifth_of_each_class_is_the_test_split(root, tmp_path):
+    for name in ("chair", "mug"):
+        shutil.copytree(root / name / "train", tmp_path / "flat" / name)
+    (tmp_path / "flat/mug/loop").symlink_to(tmp_path / "flat")
+    train, test, both = (MeshMultiView(tmp_path / "flat", choice, 2) for choice in (True, False, None))
+    assert test.labels.tolist() == [0, 1] and sorted(train.paths + test.paths) == both.paths and len(both) == 12
+    with pytest.raises(ValueError, match="no class folder"):
+        MeshMultiView(tmp_path / "flat/chair")
+    shutil.copytree(root / "mug/test", root / "mug/val")
+    with pytest.warns(UserWarning, match="Skipped 2 objects outside"):
+        assert len(MeshMultiView(root, num_views=2)) == 18

@@ -1,4 +1,6 @@
+import json
 import struct
+import tracemalloc
 
 import pytest
 import torch
@@ -7,6 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from torsor_pyg.io import read_mesh
+
+from .helpers import mutated
 
 POS = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0.5, 2, 0], [0, 1, 0], [0, 0, 1]]
 FACE = [[0, 1, 5], [0, 1, 2], [0, 2, 3], [0, 3, 4]]
@@ -117,19 +121,9 @@ def test_a_bad_file_is_named_with_its_cause(suffix, content, cause, tmp_path):
 
 
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    st.sampled_from([*((suffix, text.encode()) for suffix, text in TEXT.items()), ("ply", binary_ply())]),
-    st.lists(
-        st.tuples(
-            st.integers(0, 300), st.integers(0, 9), st.sampled_from([b"", b"-", b"9" * 25, b"\n", b"\xff", b"x", b" 4"])
-        ),
-        max_size=3,
-    ),
-)
-def test_a_mutated_file_gives_a_sound_mesh_or_a_value_error(tmp_path, sample, edits):
-    suffix, content = sample
-    for position, length, insert in edits:
-        content = content[: position % len(content)] + insert + content[position % len(content) + length :]
+@given(st.sampled_from([*((suffix, text.encode()) for suffix, text in TEXT.items()), ("ply", binary_ply())]), st.data())
+def test_a_mutated_file_gives_a_sound_mesh_or_a_value_error(tmp_path, sample, draws):
+    suffix, content = sample[0], draws.draw(mutated(sample[1]))
     try:
         mesh = read(tmp_path, suffix, content)
     except ValueError as error:
@@ -152,3 +146,39 @@ def test_a_mesh_far_from_the_origin_needs_float64(tmp_path):
     with pytest.warns(UserWarning, match="dtype=torch.float64"):
         read(tmp_path, "off", "OFF\n2 0 0\n5000000.1 0 0\n5000001 1 0\n")
     assert read_mesh(next(tmp_path.iterdir()), dtype=torch.float64).pos[0, 0].item() == 5000000.1
+
+
+def glb(header):
+    text = json.dumps(header).encode()
+    return struct.pack("<4sIII4s", b"glTF", 2, 20 + len(text), len(text), b"JSON") + text
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content", "cause"),
+    [
+        ("off", "OFF\n1000000000 0 0\n0 0 0\n", "truncated"),
+        ("ply", "ply\nformat ascii 1.0\nelement vertex 1000000000\nproperty float x\nend_header\n0\n", "truncated"),
+        ("stl", bytes(80) + struct.pack("<I", 10**9) + bytes(50), "truncated"),
+        ("glb", glb({"accessors": [{"count": 10**9, "type": "VEC3", "componentType": 5126}]}), "limit"),
+        (
+            "glb",
+            glb(
+                {
+                    "accessors": [{"count": 10**6}],
+                    "meshes": [{"primitives": [{"attributes": {"POSITION": 0}}]}],
+                    "nodes": [{"mesh": 0}] * 999,
+                }
+            ),
+            "limit",
+        ),
+        ("glb", glb({"extensionsRequired": ["KHR_draco_mesh_compression"]}), "without compression"),
+    ],
+    ids=range(6),
+)
+def test_a_small_file_that_claims_a_billion_vertices_allocates_nothing(suffix, content, cause, tmp_path):
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, suffix, content)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7

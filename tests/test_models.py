@@ -6,8 +6,9 @@ from torch_geometric.nn import Sequential
 
 from torsor_pyg.datasets import MeshMultiView, ModelNetMultiView
 from torsor_pyg.io import read_mesh
-from torsor_pyg.models import MVCNN, TorsorCNN
+from torsor_pyg.models import EMVN, MVCNN, TorsorCNN
 from torsor_pyg.nn import AlignedPool, FrustrationLoss, Invariants, NormActivation, TorsorConv, ViewEncoder
+from torsor_pyg.potentials import from_axis_angle
 from torsor_pyg.render import camera_rig, render_views, view_graph
 from torsor_pyg.testing import assert_gauge_equivariant
 from torsor_pyg.transforms import RandomGauge
@@ -114,3 +115,64 @@ def test_a_model_assembled_from_the_layers_learns(shapes, workers):
             loss.backward()
             optimizer.step()
     assert (logits.argmax(1) == data.y).float().mean() > 0.8
+
+
+@pytest.mark.parametrize("size", [32, 21])
+@pytest.mark.parametrize("encoder", [None, lambda: torch.nn.Conv2d(1, 6, 4, 3)], ids=["small", "own"])
+def test_a_quarter_turn_of_any_camera_is_a_change_of_gauge(shapes, float64, size, encoder):
+    rig, turns = camera_rig("random", 4), [1, 0, 2, 3]
+    mesh, roll = (
+        read_mesh(shapes / "chair/test/chair_test_000.off"),
+        from_axis_angle(torch.tensor([[0, 0, -k * torch.pi / 2] for k in turns])),
+    )
+    image = render_views(mesh, rig, size).round(decimals=2)  # Coarse depths make ridges, where slopes tie.
+    turned = torch.stack([view.rot90(k, (1, 2)) for view, k in zip(image, turns, strict=True)])
+    assert (render_views(mesh, roll @ rig, size) - turned).abs().mean() < 5e-3
+    for exact in (True, False):
+        model = TorsorCNN(4, encoder=encoder and encoder(), quarter_turns=exact, num_layers=1)
+        settled(model, Batch.from_data_list([view_graph(rig, image), view_graph(rig[:2], image[:2])]))
+        change = relative_error(model(view_graph(roll @ rig, turned)).logits, model(view_graph(rig, image)).logits)
+        assert change < 1e-10 if exact else change > 1e-3
+
+
+def test_emvn_is_invariant_to_the_icosahedral_group_and_reads_the_views_arrangement(shapes, float64):
+    rig, mesh = camera_rig("icosahedral"), read_mesh(shapes / "chair/test/chair_test_000.off")
+    image = render_views(mesh, rig, 12)
+    data = view_graph(rig, image)
+    model = settled(EMVN(4, num_layers=1), Batch.from_data_list([data, view_graph(rig, image.flip(-1) ** 2)]))
+    plain, features = model(data, return_features=True)
+    # Turning the object by an element of the group hands each camera another one's picture.
+    moved = torch.cdist((rig @ rig[17]).flatten(1), rig.flatten(1)).argmin(1)
+    assert relative_error(model(RandomGauge()(view_graph(rig, image[moved]))).logits, plain.logits) < 1e-10
+    shuffled, same = model(view_graph(rig, image[order := torch.randperm(60)]), return_features=True)
+    assert relative_error(shuffled.logits, plain.logits) > 1e-3 and relative_error(same, features[order]) < 1e-10
+    assert model.convs[0].kernel(model._support).shape == (12, 128, 128)
+    for wrong in (
+        view_graph(rig[:59], image[:59]),
+        view_graph(camera_rig("random", 60), image),
+        view_graph(rig, image, neighbors=4),
+    ):
+        with pytest.raises(ValueError, match="all 60 views"):
+            model(wrong)
+
+
+def test_the_torsor_cnns_view_features_have_its_type(views):
+    model, data = TorsorCNN(2, num_layers=1).eval(), view_graph(*views)
+    moved = RandomGauge()(data)
+    before, after = (model(graph, return_features=True)[1] for graph in (data, moved))
+    assert relative_error(model.irreps.act(moved.gauge, after), before) < 1e-10
+
+
+def test_an_encoder_must_give_a_feature_map(views):
+    own = torch.nn.Sequential(torch.nn.Conv2d(1, 5, 3, 2), torch.nn.BatchNorm2d(5))
+    model = MVCNN(2, encoder=own)
+    assert own[1].num_batches_tracked == 0
+    model(Batch.from_data_list([view_graph(*views), view_graph(views[0], views[1] ** 2)])).logits[0, 0].backward()
+    assert own[0].weight.grad.any()
+    for wrong, advice in (
+        ("resnet-18", "PretrainedEncoder"),
+        (torch.nn.Flatten(), "before its pooling"),
+        (own[1], "out_channels"),
+    ):
+        with pytest.raises(ValueError, match=advice):
+            TorsorCNN(2, encoder=wrong)

@@ -5,7 +5,7 @@ from types import ModuleType
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = "datasets groups inference io loader models nn plot potentials render reps testing train transforms"
+_SUBPACKAGES = "datasets groups inference io loader models nn plot potentials render reps sync testing train transforms"
 
 
 def __getattr__(name: str) -> ModuleType:

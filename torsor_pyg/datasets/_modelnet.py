@@ -36,7 +36,7 @@ class ModelNetMultiView(MeshMultiView):
         self,
         root: str | os.PathLike[str],
         name: str | None = None,
-        train: bool = True,
+        train: bool | None = True,
         num_views: int | None = None,
         **kwargs: Any,
     ) -> None:

@@ -33,7 +33,9 @@ class Orthogonal(Group):
 
     def _refine(self, g: Tensor) -> Tensor:
         for _ in range(3):  # Each Newton-Schulz step squares the error.
-            g = torch.baddbmm(g, g, g.mT @ g, beta=1.5, alpha=-0.5)
+            g, before = torch.baddbmm(g, g, g.mT @ g, beta=1.5, alpha=-0.5), g
+            if torch.dist(g.detach(), before.detach()) < 1e-8:
+                break
         return g
 
     def distance(self, matrix: Tensor) -> Tensor:

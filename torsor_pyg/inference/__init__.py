@@ -1,6 +1,7 @@
-"""Using a trained model: checkpoints and metrics. Nothing here needs the ``train`` extra."""
+"""Using a trained model: checkpoints, prediction, retrieval and metrics. Nothing here needs the ``train`` extra."""
 
 from ._checkpoint import Checkpoint
+from ._index import Index
 from ._metrics import evaluate, mean_average_precision
 
-__all__ = ["Checkpoint", "evaluate", "mean_average_precision"]
+__all__ = ["Checkpoint", "Index", "evaluate", "mean_average_precision"]

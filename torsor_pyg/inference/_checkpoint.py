@@ -1,19 +1,27 @@
 """A trained model on disk."""
 
 import os
-import pickle
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from tqdm.auto import tqdm
 
-from ..datasets import MeshMultiView
-from ..models import MVCNN, TorsorCNN
+from ..datasets._kinds import make_recipe
+from ..datasets._multi_view import MultiView
+from ..datasets._recipe import Recipe
+from ..datasets._sources import find_sources
+from ..models import EMVN, MVCNN, Prediction, PretrainedEncoder, TorsorCNN
+from ..models._base import Model
+from ._metrics import outputs
+from ._stored import load_stored, save_stored
 
-FORMAT, VERSION = "torsor_pyg.checkpoint", 1
-FILE_NAME = "model.pt"
-MODELS: dict[str, type[TorsorCNN | MVCNN]] = {"torsor": TorsorCNN, "mvcnn": MVCNN}
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+VERSION, FILE_NAME = 1, "model.pt"
+MODELS: dict[str, Callable[..., Model]] = {"torsor": TorsorCNN, "mvcnn": MVCNN, "emvn": EMVN}
 
 
 @dataclass
@@ -21,67 +29,94 @@ class Checkpoint:
     """A model, with what is needed to use it on new objects.
 
     Attributes:
-        model: A `TorsorCNN` or an `MVCNN`.
+        model: A `TorsorCNN`, an `MVCNN` or an `EMVN`.
         classes: The name of each logit.
-        views: The keyword arguments of `MeshMultiView` that render the model's input.
+        views: How objects become its input: their ``kind`` (``"meshes"``, the default, ``"photos"`` or ``"rendered"``),
+            and that kind's dataset's arguments for rig, images and graph, as plain values.
     """
 
-    model: TorsorCNN | MVCNN
+    model: Model
     classes: list[str]
     views: dict[str, Any]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically.
+        """Write one file, atomically. It holds only tensors and plain values."""
+        save_stored(Path(path).expanduser(), "checkpoint", VERSION, self._content())
 
-        It holds only tensors and plain values, so it loads with ``weights_only=True``.
-        """
+    def _content(self) -> dict[str, Any]:
         kind = next((name for name, model in MODELS.items() if type(self.model) is model), None)
-        if kind is None:
+        backbone = None if kind is None or self.model.encoder.built_in else self.model.encoder.backbone
+        if kind is None or not isinstance(backbone, PretrainedEncoder | None):
             raise ValueError(
-                f"A checkpoint holds a TorsorCNN or an MVCNN. Save a {type(self.model).__name__}'s state_dict."
+                "A checkpoint holds one of the library's models on one of its encoders, since loading it runs no code. "
+                "Save the state_dict of any other."
             )
-        content = {
-            "format": FORMAT,
-            "version": VERSION,
+        if not all(type(value) in (str, int, bool, type(None), torch.Tensor) for value in self.views.values()):
+            raise ValueError(f"views must hold only strings, whole numbers and tensors, got {self.views}.")
+        return {
             "model": kind,
             "config": self.model._config,
+            "encoder": None if backbone is None else backbone._config,
             "state_dict": {key: value.cpu() for key, value in self.model.state_dict().items()},
             "classes": list(self.classes),
             "views": dict(self.views),
         }
-        partial = Path(path).with_name(f".{Path(path).name}.partial")
-        with partial.open("wb") as file:
-            torch.save(content, file)
-        partial.replace(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a checkpoint, or the one in a run folder. The model is on the CPU, in evaluation mode."""
-        path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        if not path.exists():
-            raise ValueError(f"There is no checkpoint at {path}. Give the folder of a finished `torsor train`.")
-        try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError):
-            content = None
-        if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise ValueError(f"{path} is damaged, or not a torsor_pyg checkpoint. Give the {FILE_NAME} of a run.")
-        if content["version"] > VERSION:
-            raise ValueError(
-                f"{path} has format version {content['version']}, and this release reads up to {VERSION}. Upgrade "
-                "torsor_pyg."
-            )
+        path = Path(path).expanduser()
+        advice = f"Give the folder of a finished `torsor train`, or its {FILE_NAME}."
+        return cls._of(load_stored(path / FILE_NAME if path.is_dir() else path, "checkpoint", VERSION, advice))
+
+    @classmethod
+    def _of(cls, content: dict[str, Any]) -> Self:
         with torch.random.fork_rng([]):  # The initial weights are thrown away, and should not move the user's seed.
-            model = MODELS[content["model"]](**content["config"])
+            encoder = content["encoder"] and PretrainedEncoder(**content["encoder"])
+            model = MODELS[content["model"]](**content["config"], encoder=encoder)
         model.to(content["state_dict"]["head.classes"].dtype).load_state_dict(content["state_dict"])
         return cls(model.eval(), content["classes"], content["views"])
 
-    def test_split(self, root: str | os.PathLike[str], **options: Any) -> MeshMultiView:
-        """The test split of a tree, rendered for this model. ``options`` override `MeshMultiView`'s arguments."""
-        dataset = MeshMultiView(root, train=False, **{**self.views, **options})
+    def predict(self, paths: Paths, *, progress: bool = False) -> dict[Path, dict[str, float]]:
+        """For each object, every class with its probability, likeliest first.
+
+        Args:
+            paths: Objects of the kind that the model was trained on, or folders with any number of them. Every mesh
+                gets the same cameras, so its name and place do not matter.
+            progress: Show a progress bar when it takes a while.
+        """
+        found, prediction = self._apply(paths, progress)
+        ranked = zip(*(part.tolist() for part in prediction.logits.softmax(1).sort(descending=True)), strict=True)
+        return {
+            path: {self.classes[i]: value for value, i in zip(*row, strict=True)}
+            for path, row in zip(found, ranked, strict=True)
+        }
+
+    def _apply(self, paths: Paths, progress: bool) -> tuple[list[Path], Prediction]:
+        recipe, given = self._recipe(), [paths] if isinstance(paths, str | os.PathLike) else paths
+        found = {
+            source.path: source for path in given for source in find_sources(Path(path).expanduser(), recipe.kind)[1]
+        }
+        if not found:
+            raise ValueError("No paths were given. Name at least one object, or a folder of them.")
+        sources = tqdm(recipe.prepare(list(found.values())), "Objects", disable=not progress, delay=2)
+        return list(found), outputs(self.model, map(recipe.load, sources))
+
+    def test_split(self, root: str | os.PathLike[str], num_views: int | None = None, **options: Any) -> MultiView:
+        """The test split of a folder, with the views that this model takes.
+
+        Args:
+            root: A folder with the model's classes.
+            num_views: Another number of views.
+            **options: A dataset's ``cache_dir``, ``transform`` and ``log``.
+        """
+        dataset = MultiView(root, False, self._recipe(num_views), **options)
         if dataset.classes != self.classes:
             raise ValueError(
                 f"The model knows the classes {self.classes}, but {root} has {dataset.classes}. Use a tree with the "
                 "same class folders."
             )
         return dataset
+
+    def _recipe(self, num_views: int | None = None) -> Recipe:
+        return make_recipe(self.views | ({} if num_views is None else {"num_views": num_views}))

@@ -1,6 +1,6 @@
 """Accuracy and retrieval mAP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,10 @@ def mean_average_precision(descriptors: Tensor, labels: Tensor) -> float:
         )
     if not descriptors.isfinite().all():
         raise ValueError("Some descriptors are not finite, so they cannot be ranked. The training may have diverged.")
+    return 100 * float(average_precisions(descriptors, labels).nanmean())
+
+
+def average_precisions(descriptors: Tensor, labels: Tensor) -> Tensor:
     unit, labels = F.normalize(descriptors.detach().cpu().double(), eps=1e-300), labels.cpu()
     precisions = []
     for queries in torch.arange(len(unit)).split(512):
@@ -36,7 +40,7 @@ def mean_average_precision(descriptors: Tensor, labels: Tensor) -> float:
         hits = (labels[ranking] == labels[queries, None]).double()
         rank = torch.searchsorted(distance, distance, right=True)
         precisions.append((hits * hits.cumsum(1).gather(1, rank - 1) / rank).sum(1) / hits.sum(1))
-    return 100 * float(torch.cat(precisions).nanmean())
+    return torch.cat(precisions)
 
 
 def scores(prediction: Prediction, labels: Tensor) -> dict[str, float]:
@@ -45,21 +49,32 @@ def scores(prediction: Prediction, labels: Tensor) -> dict[str, float]:
 
 
 @torch.no_grad()
-def predict(
-    model: torch.nn.Module, dataset: Dataset | Sequence[Data], batch_size: int = 32
-) -> tuple[Prediction, Tensor]:
-    """The model's outputs in evaluation mode, and the labels."""
-    if not len(dataset):
-        raise ValueError("The dataset is empty, so there is nothing to evaluate.")
+def outputs(model: torch.nn.Module, batches: Iterable[Data]) -> Prediction:
+    """What the model gives in evaluation mode, on the CPU."""
     device, modes = next(model.parameters()).device, {module: module.training for module in model.modules()}
     model.eval()
     try:
-        rows = [(*model(data.to(device)), data.y) for data in DataLoader(dataset, batch_size)]
+        rows = [model(data.to(device)) for data in batches]
     finally:
         for module, training in modes.items():
             module.training = training
-    logits, descriptors, labels = (torch.cat(column).cpu() for column in zip(*rows, strict=True))
-    return Prediction(logits, descriptors), labels
+    return Prediction(*(torch.cat(column).cpu() for column in zip(*rows, strict=True)))
+
+
+def predict(
+    model: torch.nn.Module, dataset: Dataset | Sequence[Data], batch_size: int = 32
+) -> tuple[Prediction, Tensor]:
+    """`outputs` for a dataset, and its labels."""
+    if not len(dataset):
+        raise ValueError("The dataset is empty, so there is nothing to evaluate.")
+    labels = []
+
+    def batches() -> Iterator[Data]:
+        for data in DataLoader(dataset, batch_size):
+            labels.append(data.y.cpu())
+            yield data
+
+    return outputs(model, batches()), torch.cat(labels)
 
 
 def evaluate(model: torch.nn.Module, dataset: Dataset | Sequence[Data], *, batch_size: int = 32) -> dict[str, float]:

@@ -1,24 +1,46 @@
-"""The folder that a training run leaves: ``config.json``, ``model.pt``, ``metrics.json`` and ``metrics.csv``."""
+"""The folder that a training run leaves."""
 
+import csv
+import io
 import json
 import math
 import os
 from pathlib import Path
 from typing import Any
 
+from ..datasets._multi_view import MultiView
+from ..io._files import replacing
 from ._checkpoint import Checkpoint
-from ._metrics import evaluate
+from ._stored import check_version
 
 VERSION = 1
-CONFIG, METRICS = "config.json", "metrics.json"
+CONFIG, METRICS, CURVES, RESUME = "config.json", "metrics.json", "metrics.csv", "resume.ckpt"
+
+
+def write_curves(path: Path, rows: list[dict[str, float]]) -> None:
+    writer = csv.DictWriter(text := io.StringIO(), ["epoch", "step", "loss", "val_accuracy", "val_map"])
+    writer.writeheader()
+    writer.writerows(rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())
+
+
+def read_curves(run: Path) -> list[dict[str, float]]:
+    path = (run.parent if run.is_file() else run) / CURVES
+    try:
+        rows = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+        return [
+            {key: float(value) for key, value in row.items() if value} | {"epoch": int(row["epoch"])} for row in rows
+        ]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is missing or damaged. Give the folder of a run that has trained an epoch.") from None
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
     """Write versioned JSON, in which a figure that is undefined is null."""
     record = {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in record.items()}
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps({"version": VERSION, **record}, indent=2) + "\n", encoding="utf-8")
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(json.dumps({"version": VERSION, **record}, indent=2).encode() + b"\n")
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -29,17 +51,14 @@ def read_record(path: Path) -> dict[str, Any]:
         raise ValueError(
             f"{path} is damaged, or was not written by `torsor train`. Restore it, or remove it."
         ) from None
-    if version > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this release reads up to {VERSION}. Upgrade torsor_pyg."
-        )
+    check_version(path, version, VERSION)
     return record
 
 
-def evaluate_run(
+def open_run(
     run: str | os.PathLike[str], root: str | None = None, views: int | None = None, cache_dir: str | None = None
-) -> dict[str, float]:
-    """Evaluate a run on the test split of ``root``, which by default is the tree that it was trained on."""
+) -> tuple[Checkpoint, MultiView]:
+    """A run's model and the test split of ``root``, which by default is the folder that it was trained on."""
     checkpoint, config_path = Checkpoint.load(run), Path(run if Path(run).is_dir() else Path(run).parent, CONFIG)
     if root is None:
         if not config_path.exists():
@@ -48,5 +67,4 @@ def evaluate_run(
         root, cache_dir = config["root"], cache_dir or config["cache_dir"]
         if not Path(root).is_dir():
             raise ValueError(f"The run's data, {root}, is no longer there. Give its folder after the run's.")
-    options = {} if views is None else {"num_views": views}
-    return evaluate(checkpoint.model, checkpoint.test_split(root, cache_dir=cache_dir, **options))
+    return checkpoint, checkpoint.test_split(root, views, cache_dir=cache_dir)

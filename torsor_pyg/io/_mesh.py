@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from ._files import reading
 from ._obj import parse_obj
 from ._off import parse_off
 from ._ply import parse_ply
@@ -15,7 +16,6 @@ from ._polygons import Arrays
 from ._trimesh import parse_glb, parse_stl
 
 PARSERS = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": parse_stl, ".glb": parse_glb}
-MAX_BYTES = 2**31
 
 
 def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Data:
@@ -46,13 +46,9 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
 
 
 def read_arrays(path: Path) -> Arrays:
-    try:
+    with reading(path):
         if (parse := PARSERS.get(path.suffix.lower())) is None:
             raise ValueError(f"its extension is not one of {', '.join(PARSERS)}. Export it in one of those formats.")
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise ValueError(f"it has {size} bytes, and the limit is {MAX_BYTES}. Simplify the mesh.")
-        if not size:
-            raise ValueError("it is empty. Export or copy it again.")
         pos, face = parse(path.read_bytes())
         if not len(pos):
             raise ValueError("it has no vertices. Export it again.")
@@ -65,6 +61,4 @@ def read_arrays(path: Path) -> Arrays:
                 f"a face index is out of range: {outside[0]}, counting from 0, with {len(pos)} vertices. Export it "
                 "again."
             )
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {error}") from None
     return pos, face

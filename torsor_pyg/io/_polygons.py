@@ -5,16 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ._files import decode
+
 # Vertices [N, 3] in float64, and triangles [F, 3] in int64.
 Arrays = tuple[np.ndarray, np.ndarray]
 
 
 def content_lines(content: bytes) -> list[str]:
     """The lines that hold more than a comment. Only comments and names have text, so its encoding does not matter."""
-    text = content.decode("utf-8-sig", errors="replace")
-    if "\0" in text[:64]:
-        raise ValueError("it is binary or UTF-16, not plain text. Save it as ASCII or UTF-8.")
-    return list(filter(str.strip, re.sub(r"#[^\r\n]*", "", text).splitlines()))
+    return list(filter(str.strip, re.sub(r"#.*", "", decode(content)).split("\n")))
 
 
 def table(lines: Sequence[str], columns: range, dtype: type, what: str) -> np.ndarray:

@@ -1,10 +1,13 @@
 """STL and GLB, through trimesh."""
 
 import io
+import json
 
 import numpy as np
 
 from ._polygons import Arrays
+
+MAX_GLB_ENTRIES = 100_000_000
 
 
 def parse_stl(content: bytes) -> Arrays:
@@ -14,6 +17,27 @@ def parse_stl(content: bytes) -> Arrays:
 
 
 def parse_glb(content: bytes) -> Arrays:
+    """The header is read first: by arrays of zeros and by copies, it can describe far more than the file stores."""
+    try:
+        header = json.loads(content[20 : 20 + int.from_bytes(content[12:16], "little")])
+        counts = [abs(accessor["count"]) for accessor in header.get("accessors", [])]
+        sizes = [
+            sum(
+                counts[i]
+                for part in mesh["primitives"]
+                for i in (part["attributes"].get("POSITION"), part.get("indices"))
+                if i is not None
+            )
+            for mesh in header.get("meshes", [])
+        ]
+        placed = sum(sizes[node["mesh"]] for node in header.get("nodes", []) if "mesh" in node)
+        compressed = [name for name in header.get("extensionsRequired", []) if name.endswith("_compression")]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ValueError("it is truncated, or not valid GLB. Export or copy it again.") from None
+    if compressed:
+        raise ValueError(f"it needs {compressed[0]}. Export it without compression.")
+    if max(sum(counts), placed) > MAX_GLB_ENTRIES:
+        raise ValueError(f"it describes over {MAX_GLB_ENTRIES} vertices and corners, the limit. Simplify the scene.")
     return _flatten(content, "glb")
 
 

@@ -2,27 +2,29 @@
 
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from ..nn._cells import CellEncoder, dense
+from ..nn._cells import Cells
 from ..potentials._check import choose
-from ._head import WIDTH, Head, Prediction, graph_of_each_view
+from ..reps import Rep
+from ._base import WIDTH, Encoding, Head, Model, ViewSummary
 
 Aggregation = Literal["mean", "max"]
 
 
-class MVCNN(nn.Module):
-    """The multi-view CNN of Su et al. (ICCV 2015), on `TorsorCNN`'s encoder: views are encoded apart, then pooled.
+class MVCNN(Model):
+    """The multi-view CNN of Su et al. (ICCV 2015): views are encoded apart, then pooled. It reads only ``image``.
 
     Args:
         num_classes: The number of logits.
-        in_channels: The images' number of channels.
-        depth: Whether the first channel is depth.
-        hidden_channels: The width of a cell's features.
         aggr: How views are pooled, ``"mean"`` or ``"max"``.
+
+    The other arguments are `TorsorCNN`'s.
     """
+
+    _needs = ("image",)
 
     def __init__(
         self,
@@ -30,26 +32,23 @@ class MVCNN(nn.Module):
         *,
         in_channels: int = 1,
         depth: bool = True,
+        encoder: nn.Module | None = None,
+        quarter_turns: bool = False,
         hidden_channels: int = 64,
+        num_layers: int = 3,
         aggr: Aggregation = "mean",
     ) -> None:
-        super().__init__()
         choose("aggr", aggr, Aggregation)
-        self._config = {
-            "num_classes": num_classes,
+        cells = {
             "in_channels": in_channels,
             "depth": depth,
             "hidden_channels": hidden_channels,
-            "aggr": aggr,
+            "num_layers": num_layers,
         }
-        self.aggr = aggr
-        self.encoder = CellEncoder(in_channels, hidden_channels, depth=depth)
-        self.cells = nn.Sequential(dense(hidden_channels, WIDTH), dense(WIDTH, WIDTH))
-        self.views = dense(WIDTH, WIDTH)
-        self.head = Head(WIDTH, num_classes)
+        super().__init__(encoder, num_classes=num_classes, **cells, quarter_turns=quarter_turns, aggr=aggr)
+        self.aggr, self.irreps = aggr, Rep(f"{WIDTH}x0e")
+        self.summary, self.head = ViewSummary(hidden_channels, num_layers), Head(WIDTH, num_classes)
 
-    def forward(self, data: Data) -> Prediction:
-        """Classify and describe each graph, from its ``image`` alone."""
-        batch, count = graph_of_each_view(data, "image")
-        cells = self.encoder(data.image)
-        return self.head(scatter(self.views(cells.mean(self.cells(cells.features))), batch, 0, count, self.aggr))
+    def _combine(self, cells: Cells, data: Data, batch: Tensor, count: int) -> Encoding:
+        views, cells = self.summary(cells)
+        return Encoding(scatter(views, batch, 0, count, self.aggr), views, cells)

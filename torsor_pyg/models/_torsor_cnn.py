@@ -7,17 +7,19 @@ from torch_geometric.utils import scatter
 
 from ..groups import get_group
 from ..nn import AlignedPool, BatchNorm, Invariants, Linear, PreparedGraph, TorsorConv
-from ..nn._cells import CellEncoder, Cells, Harmonics, dense
+from ..nn._cells import Cells
 from ..nn._checks import Checker
+from ..nn._harmonics import Harmonics
+from ..ops import full_precision
 from ..potentials._check import check_frames
-from ._head import WIDTH, Head, Prediction, graph_of_each_view
+from ._base import WIDTH, Encoding, Head, Model, cell_mlp
 
 # Normals of flat-sided objects cluster on three axes, which degree 4 is the first to see.
-_POSITION_DEGREES, _NORMAL_DEGREES = (0, 1, 2, 3), (1, 2, 4)
+_POSITION_DEGREES, _NORMAL_DEGREES, _SHELL_DEGREES = (0, 1, 2, 3), (1, 2, 4), (0, 1, 2)
 _POOLED_CHANNELS = 8
 
 
-class TorsorCNN(nn.Module):
+class TorsorCNN(Model):
     """A multi-view network whose output no gauge, and no order of the views, can change.
 
     A CNN gives each image a grid of cells, each with a position and a normal. Every layer *lifts* the cells to irreps,
@@ -29,9 +31,12 @@ class TorsorCNN(nn.Module):
         num_classes: The number of logits.
         in_channels: The images' number of channels.
         depth: Whether the first channel is depth. Without it, cells are placed on a plane.
+        encoder: A module from images to a feature map, such as a `PretrainedEncoder`, in place of the small CNN.
+        quarter_turns: Average the encoder over quarter turns of the image, at four times its cost. Then turning any
+            image by a quarter, with the matching change of potential, leaves the output as it was.
         hidden_channels: The width of a cell's features.
         lift_channels: How many channels are lifted by each harmonic.
-        num_layers: How many times the views exchange features.
+        num_layers: The number of MLPs on the cells. The views exchange features before each.
         use_poses: If False, every potential and sensor frame is taken to be the identity. This is the control that
             shows what the poses are worth.
     """
@@ -42,27 +47,27 @@ class TorsorCNN(nn.Module):
         *,
         in_channels: int = 1,
         depth: bool = True,
+        encoder: nn.Module | None = None,
+        quarter_turns: bool = False,
         hidden_channels: int = 64,
         lift_channels: int = 16,
-        num_layers: int = 2,
+        num_layers: int = 3,
         use_poses: bool = True,
     ) -> None:
-        super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be 1 or more, got {num_layers}.")
-        self._config = {
-            "num_classes": num_classes,
-            "in_channels": in_channels,
-            "depth": depth,
-            "hidden_channels": hidden_channels,
-            "lift_channels": lift_channels,
-            "num_layers": num_layers,
-            "use_poses": use_poses,
-        }
+        super().__init__(
+            encoder,
+            num_classes=num_classes,
+            in_channels=in_channels,
+            depth=depth,
+            quarter_turns=quarter_turns,
+            hidden_channels=hidden_channels,
+            lift_channels=lift_channels,
+            num_layers=num_layers,
+            use_poses=use_poses,
+        )
         self.use_poses = use_poses
         self._checker = Checker("first")
-        self.encoder = CellEncoder(in_channels, hidden_channels, depth=depth)
-        self.harmonics = harmonics = Harmonics(_POSITION_DEGREES, _NORMAL_DEGREES)
+        self.harmonics = harmonics = Harmonics(_POSITION_DEGREES, _NORMAL_DEGREES, _SHELL_DEGREES)
         widths = [hidden_channels] * (num_layers - 1) + [WIDTH]
         self.layers = nn.ModuleList(_Layer(hidden_channels, width, lift_channels, harmonics) for width in widths)
 
@@ -70,14 +75,13 @@ class TorsorCNN(nn.Module):
         lifted = _irreps(harmonics.counts, _POOLED_CHANNELS)
         narrow = _irreps(dict.fromkeys(harmonics.counts, 1), _POOLED_CHANNELS)
         self.pool = AlignedPool(lifted)
+        self.irreps = self.pool.irreps
         invariants = Invariants(narrow, products=True)
         self.invariants = nn.Sequential(BatchNorm(lifted, affine=False), Linear(lifted, narrow), invariants)
         self.head = Head(invariants.out_channels + WIDTH, num_classes)
 
-    def forward(self, data: Data) -> Prediction:
-        """Classify and describe each graph, from its ``image``, ``sensor_frame``, ``edge_index`` and ``edge_psi``."""
-        batch, count = graph_of_each_view(data, "image", "sensor_frame", "edge_index", "edge_psi")
-        cells, edge_index, edge_psi = self.encoder(data.image), data.edge_index, data.edge_psi
+    def _combine(self, cells: Cells, data: Data, batch: Tensor, count: int) -> Encoding:
+        edge_index, edge_psi = data.edge_index, data.edge_psi
         geometry, due = torch.stack([cells.position, cells.normal], 1), self._checker.due(batch)
         if self.use_poses:
             check_frames(data.sensor_frame, get_group("O3"), "sensor_frame", len(batch), values=due)
@@ -85,17 +89,20 @@ class TorsorCNN(nn.Module):
             geometry = (data.sensor_frame.to(geometry)[cells.view, None] * geometry[:, :, None]).sum(-1)
         else:
             edge_psi = torch.eye(3).to(edge_psi).expand_as(edge_psi)
-        graph = PreparedGraph(edge_index, edge_psi.to(geometry.dtype), self.pool.irreps, len(batch), check=due)
+        graph = PreparedGraph(edge_index, edge_psi.to(geometry.dtype), self.irreps, len(batch), check=due)
         self._checker.passed = edge_index.size(1) > 0
         harmonics = self.harmonics(*geometry.unbind(1))
         reading, weighted = cells.spread(harmonics * harmonics.size(1) ** -0.5), cells.spread(harmonics * cells.share)
 
         for layer in self.layers:
             cells = cells._replace(features=layer(cells, weighted, reading, graph))
-        products = self.invariants(self.pool(self.lift(cells, weighted), graph, batch=batch, batch_size=count))
+        views = self.lift(cells, weighted)
+        with full_precision(views):
+            products = self.invariants(self.pool(views, graph, batch=batch, batch_size=count))
         # A signed square root, smooth at zero, tames the products' heavy tails.
         products = products / ((products.abs() + 0.25).sqrt() + 0.5)
-        return self.head(torch.cat([products, scatter(cells.mean(cells.features), batch, 0, count, "mean")], 1))
+        mean = scatter(cells.mean(cells.features), batch, 0, count, "mean")
+        return Encoding(torch.cat([products, mean], 1), views, cells)
 
 
 def _irreps(counts: dict[int, int], channels: int) -> str:
@@ -111,7 +118,9 @@ class _Lift(nn.Module):
         self.coefficients = nn.Linear(in_channels, channels)
 
     def forward(self, cells: Cells, weighted: Tensor) -> Tensor:
-        lifted = cells.spread(self.coefficients(cells.features)).mT @ weighted
+        coefficients = self.coefficients(cells.features).to(weighted.dtype)
+        with full_precision(weighted):
+            lifted = cells.spread(coefficients).mT @ weighted
         return torch.cat([part.flatten(1) for part in lifted.split(self.widths, 2)], 1)
 
 
@@ -123,14 +132,13 @@ class _Layer(nn.Module):
         self.lift = _Lift(in_channels, channels, harmonics)
         self.norm = BatchNorm(irreps, affine=False)
         self.conv = TorsorConv(irreps, _irreps(harmonics.counts, self.read_channels), root_weight=True)
-        self.update = nn.Sequential(
-            dense(in_channels + self.read_channels, out_channels), dense(out_channels, out_channels)
-        )
+        self.update = cell_mlp(in_channels + self.read_channels, out_channels)
 
     def forward(self, cells: Cells, weighted: Tensor, reading: Tensor, graph: PreparedGraph) -> Tensor:
-        x = self.conv(self.norm(self.lift(cells, weighted)), graph)
-        parts = x.split([self.read_channels * width for width in self.widths], 1)
-        coefficients = torch.cat([part.unflatten(1, (self.read_channels, -1)) for part in parts], 2)
-        read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.slot)
+        x = self.lift(cells, weighted)
+        with full_precision(x):
+            parts = self.conv(self.norm(x), graph).split([self.read_channels * width for width in self.widths], 1)
+            coefficients = torch.cat([part.unflatten(1, (self.read_channels, -1)) for part in parts], 2)
+            read = (reading @ coefficients.mT).flatten(0, 1).index_select(0, cells.slot)
         out = self.update(torch.cat([cells.features, read], 1))
         return cells.features + out if out.shape == cells.features.shape else out

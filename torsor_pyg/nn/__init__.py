@@ -13,17 +13,21 @@ from ._linear import Linear
 from ._norm_activation import NormActivation
 from ._pointwise_activation import PointwiseActivation
 from ._prepared_graph import PreparedGraph
+from ._regularizer import FrustrationRegularizer
 from ._steerable_conv import SteerableConv
 from ._tensor_product import TensorProductActivation
 from ._torsor_conv import TorsorConv
+from ._triplet import AlignedTripletLoss
 from ._view_encoder import ViewEncoder
 
 __all__ = [
     "AlignedPool",
+    "AlignedTripletLoss",
     "BatchNorm",
     "BiequivariantConv",
     "Dropout",
     "FrustrationLoss",
+    "FrustrationRegularizer",
     "GatedActivation",
     "Invariants",
     "LearnedPotential",

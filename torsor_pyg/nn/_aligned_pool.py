@@ -6,37 +6,50 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
+from ..groups._orthogonal import Orthogonal
 from ..ops import Edges, can_fuse, can_read, full_precision, transport, unpack
 from ..potentials._check import choose
 from ..potentials._forest import frames_to_root, spanning_forest
 from ..potentials._tensors import working_precision
+from ..potentials._view import Potential
 from ..reps import Rep, RepLike
+from ..sync._measurements import Measurements
+from ..sync._rotations import fit_frames
+from ..sync._synchronize import rotations_of
 from ._checks import Check, Checker, check_batch
 from ._invariants import Invariants
 from ._linear import pack
-from ._prepared_graph import PreparedGraph, read_graph
+from ._prepared_graph import Graph, PreparedGraph, read_graph
 from ._route import mean_shares
 
 Aggregation = Literal["mean", "max", "attention"]
+Alignment = Literal["paths", "synchronized"]
 
 
 class AlignedPool(torch.nn.Module):
     r"""Carries every node's features to its graph's first node r, as :math:`\rho(\psi_{rv}) f_v`, and pools them.
 
-    The result lives in r's frame and turns with r's gauge, so follow it with `Invariants`. Features travel along
-    shortest paths, over edges in either direction. Where the potential is not flat, the result depends on those paths.
+    The result lives in r's frame and turns with r's gauge, so follow it with `Invariants`. Edges count in either
+    direction.
 
     Args:
         irreps: The type of the features.
         aggr: ``"mean"``; ``"max"``, which takes the elementwise maximum of scalars and permutation channels, and the
             longest of any other channel; or ``"attention"``, a mean weighted by each node's learned score.
+        align: ``"paths"`` carries features along shortest paths, on which the result depends unless the potential is
+            flat. ``"synchronized"`` uses the frames that `synchronize` finds from all the edges, in SO(d) or O(d).
         check: When the values of ``edge_psi`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
     """
 
-    def __init__(self, irreps: RepLike, *, aggr: Aggregation = "mean", check: Check = "first") -> None:
+    def __init__(
+        self, irreps: RepLike, *, aggr: Aggregation = "mean", align: Alignment = "paths", check: Check = "first"
+    ) -> None:
         super().__init__()
         choose("aggr", aggr, Aggregation)
-        self.irreps = Rep(irreps)
+        choose("align", align, Alignment)
+        self.irreps, self.align = Rep(irreps), align
+        if align == "synchronized" and not isinstance(self.irreps.group, Orthogonal):
+            raise ValueError(f"Synchronized frames need a type of SO(d) or O(d), got '{self.irreps}'. Align by paths.")
         if aggr != "mean":
             self.irreps._require_lengths(f"aggr={aggr!r}")
         self.aggr = aggr
@@ -82,7 +95,11 @@ class AlignedPool(torch.nn.Module):
         elif count and batch.is_cpu and can_read(batch) and batch.max() >= batch_size:
             raise ValueError(f"batch names graph {int(batch.max())}, but batch_size is {batch_size}. Leave it out.")
         with full_precision(x):
-            frames = frames_to_root(spanning_forest(graph.edge_index, count, batch), graph.edge_psi, graph.group)
+            forest = spanning_forest(graph.edge_index, count, batch)
+            if self.align == "paths":
+                frames = frames_to_root(forest, graph.edge_psi, graph.group)
+            else:
+                frames = _synchronized(graph, count)
             if self.aggr == "max":
                 return self._max(self.irreps.act(frames, x), batch, batch_size).to(dtype)
             if self.aggr == "mean":
@@ -111,4 +128,17 @@ class AlignedPool(torch.nn.Module):
         return Rep._join(pooled)
 
     def extra_repr(self) -> str:
-        return f"'{self.irreps}', aggr={self.aggr!r}"
+        return f"'{self.irreps}', aggr={self.aggr!r}, align={self.align!r}"
+
+
+@torch.compiler.disable
+def _synchronized(graph: Graph, count: int) -> Tensor:
+    """From each node's frame to its root's. A prepared graph's weights count."""
+    edges, group = (
+        Measurements.of(Potential(graph.edge_index, graph.edge_psi, graph.group, count), one_way=True),
+        rotations_of(graph.group),
+    )
+    weight = edges.weights(graph.edge_weight)
+    if not (weight > 0).all():
+        raise ValueError("Synchronized frames need weights above 0. Drop the other edges before preparing the graph.")
+    return fit_frames(edges, edges.rotations(graph.edge_psi, group), weight, group)[0].mT.to(graph.edge_psi)

@@ -6,8 +6,9 @@ from torch import Tensor
 from ..potentials._check import check_frames
 from ..reps import Rep, RepLike
 from ..reps._wigner import Wigner
-from ._cells import CellEncoder, Harmonics
+from ._cells import CellEncoder
 from ._checks import Check, Checker
+from ._harmonics import Harmonics
 
 _MAX_DEGREE = 11  # The highest of e3nn's harmonics.
 
@@ -23,10 +24,21 @@ class ViewEncoder(torch.nn.Module):
         irreps: The type of the output, a type of O(3) or SO(3).
         in_channels: The images' number of channels. Their background must be zero.
         depth: Whether the first channel is depth as `render_views` stores it. If not, cells are placed on a plane.
+        encoder: A module from images to a feature map, in place of the small CNN.
+        quarter_turns: Average the map over quarter turns of the image, so that rolling a camera is a change of gauge.
         check: When the values of ``sensor_frame`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
     """
 
-    def __init__(self, irreps: RepLike, *, in_channels: int = 1, depth: bool = True, check: Check = "first") -> None:
+    def __init__(
+        self,
+        irreps: RepLike,
+        *,
+        in_channels: int = 1,
+        depth: bool = True,
+        encoder: torch.nn.Module | None = None,
+        quarter_turns: bool = False,
+        check: Check = "first",
+    ) -> None:
         super().__init__()
         self.irreps = Rep(irreps)
         self._degrees = [block.degree for _, block in self.irreps._terms if isinstance(block, Wigner)]
@@ -37,16 +49,17 @@ class ViewEncoder(torch.nn.Module):
             )
         self._checker = Checker(check)
         degrees = sorted(set(self._degrees))
-        self.cells = CellEncoder(in_channels, 64, depth=depth)
+        self.cells = CellEncoder(in_channels, 64, depth=depth, backbone=encoder, quarter_turns=quarter_turns)
         self.harmonics = Harmonics(degrees, [degree for degree in degrees if degree])
         terms = zip(self.irreps._terms, self._degrees, strict=True)
         self._widths = [channels * self.harmonics.counts[degree] for (channels, _), degree in terms]
         self.coefficients = torch.nn.Linear(64, sum(self._widths))
 
     def reset_parameters(self) -> None:
-        """Draw the weights afresh."""
+        """Draw the weights afresh, but for those of an ``encoder`` that was given."""
+        kept = {self} if self.cells.built_in else {self, *self.cells.backbone.modules()}
         for module in self.modules():
-            if module is not self and hasattr(module, "reset_parameters"):
+            if module not in kept and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
 
     def forward(self, image: Tensor, sensor_frame: Tensor) -> Tensor:

@@ -1,5 +1,16 @@
-"""Pictures. This needs the ``train`` extra."""
+"""Pictures, as Matplotlib figures that need no display: call their ``savefig``. This needs the ``train`` extra."""
 
+from ._frustration import plot_frustration
+from ._retrieval import plot_retrieval
+from ._training import plot_confusion, plot_learning_curves
+from ._vector_field import plot_vector_field
 from ._view_graph import plot_view_graph
 
-__all__ = ["plot_view_graph"]
+__all__ = [
+    "plot_confusion",
+    "plot_frustration",
+    "plot_learning_curves",
+    "plot_retrieval",
+    "plot_vector_field",
+    "plot_view_graph",
+]

@@ -75,7 +75,7 @@ def check_values(edge_index: Tensor, edge_psi: Tensor, group: Group, size: tuple
     if not bipartite:
         error = pair_edges(edge_index, edge_psi, group).error
         if error.any():
-            raise ValueError(_explain_reverse(edge_index, working_precision(edge_psi), error))
+            raise ValueError(explain_reverse(edge_index, working_precision(edge_psi), error))
 
 
 def check_membership(edge_index: Tensor, edge_psi: Tensor, group: Group) -> None:
@@ -158,7 +158,7 @@ def _rigid_groups(dim: int) -> list[Group]:
     return [get_group(f"SO{dim}"), *([get_group(f"SE{dim - 1}")] if dim > 1 else [])]
 
 
-def _explain_reverse(edge_index: Tensor, psi: Tensor, error: Tensor) -> str:
+def explain_reverse(edge_index: Tensor, psi: Tensor, error: Tensor) -> str:
     worst = int(error.argmax())
     source, target = edge_index[:, worst]
     reverses = psi[(edge_index[0] == target) & (edge_index[1] == source)]

@@ -30,7 +30,7 @@ def connection_laplacian(data: Data, irreps: RepLike | None = None, *, normalize
     Returns:
         A sparse COO tensor of shape ``[N·dim, N·dim]``.
     """
-    potential, weight, rep = _read(data, irreps)
+    potential, weight, rep = read_typed(data, irreps)
     source, target = potential.edge_index
     one_way = ~torch.isin(source * potential.num_nodes + target, target * potential.num_nodes + source)
     if one_way.any():
@@ -53,7 +53,7 @@ def global_sections(data: Data, irreps: RepLike | None = None, *, atol: float | 
     Returns:
         Shape ``[K, N, dim]``, dense. K may be 0.
     """
-    potential, _, rep = _read(data, irreps)
+    potential, _, rep = read_typed(data, irreps)
     tolerance, dtype = potential.tolerance(atol), potential.psi.dtype
     potential = potential._replace(psi=potential.psi.double())
     frames, root = potential.tree_frames()
@@ -91,7 +91,7 @@ def least_frustration(data: Data, irreps: RepLike | None = None) -> float:
         data: The graph.
         irreps: The type of the field. The default is ``data.x_irreps``. With a scalar in it, the answer is 0.
     """
-    potential, weight, rep = _read(data, irreps)
+    potential, weight, rep = read_typed(data, irreps)
     if not len(weight):
         return 0.0
     nodes, edge_index = potential.edge_index.cpu().unique(return_inverse=True)
@@ -122,7 +122,7 @@ def _least_eigenvalue(matrix: scipy.sparse.csc_array) -> float:
         return float(eigsh(matrix, 1, sigma=-1e-9, v0=start)[0][0])
 
 
-def _read(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:
+def read_typed(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:
     potential, weight = Potential.of(data).weighted_edges(data)
     rep = declared_types(data, data.stores[0]).get("x") if irreps is None else Rep(irreps)
     if rep is None:

@@ -23,7 +23,7 @@ def surface_normals(depth: Tensor) -> Tensor:
     def slope(before: Tensor, after: Tensor) -> Tensor:
         # Of the two one-sided differences, the smaller does not cross a silhouette or an occlusion.
         back, ahead = depth - before, after - depth
-        step = torch.where(back.abs() < ahead.abs(), back, ahead)
+        step = torch.where(back.abs() < ahead.abs(), back, ahead).masked_fill(back == -ahead, 0)  # A ridge is level.
         return step.masked_fill(step.abs() > far / 2, 0) * (-max(depth.shape[-2:]) / (2 * DEPTH_SCALE))
 
     dx, dy = slope(padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]), slope(padded[..., :-2, 1:-1], padded[..., 2:, 1:-1])

@@ -50,6 +50,10 @@ def render_views(mesh: Data, rotations: Tensor, image_size: int = 32, *, mode: M
 def check_format(image_size: int, mode: str) -> None:
     if mode not in CHANNELS:
         raise ValueError(f"mode must be one of {', '.join(map(repr, CHANNELS))}, got {mode!r}.")
+    check_size(image_size)
+
+
+def check_size(image_size: int) -> None:
     if not isinstance(image_size, int) or not 1 <= image_size <= MAX_IMAGE_SIZE:
         raise ValueError(f"image_size must be a whole number from 1 to {MAX_IMAGE_SIZE}, got {image_size!r}.")
 

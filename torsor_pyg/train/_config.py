@@ -1,17 +1,14 @@
 """The settings of a training run."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
-
+from ..datasets._sources import Kind
 from ..potentials._check import choose
-from ..render import camera_rig
-from ..render._images import Mode, check_format
 
-ModelName = Literal["torsor", "mvcnn"]
+ModelName = Literal["torsor", "mvcnn", "emvn"]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,65 +16,119 @@ class TrainConfig:
     """The settings of a run. The defaults are the recipe for rotated ModelNet10 on two cores.
 
     Attributes:
-        model: ``"torsor"`` or ``"mvcnn"``.
+        model: ``"torsor"``, ``"mvcnn"`` or ``"emvn"``.
         use_poses: If False, the Torsor CNN is trained and tested with its poses ignored.
-        views: The views of a validation or test object: by default 12, or all of a fixed rig's. A training step
-            draws 3 to 6, and never more than this.
-        rig: A name that `camera_rig` knows.
-        rotated: Turn each object by a random rotation.
+        aggr: How MVCNN pools its views, ``"mean"`` or ``"max"``.
+        hidden_channels: The width of a cell's features.
+        num_layers: The number of MLPs on the cells.
+        encoder: The name of a `PretrainedEncoder`, in place of the small CNN.
+        freeze_encoder: Keep its weights, and cache its maps. Training then has no augmentation.
+        quarter_turns: Make the model exactly invariant to quarter turns of each camera.
+        views: The views of a validation or test object: by default 12, or all of a fixed rig's.
+        step_views: The views of an object in a training step. By default each step draws 3 to 6, and never more than
+            ``views``. EMVN takes all 60.
+        rig: A name that `camera_rig` knows. Meshes get random cameras by default, and numbered pictures need a name.
+        direction: For numbered pictures from a ring, the camera's way round it: see `RenderedMultiView`.
+        rotated: Turn each mesh by a random rotation.
         image_size: The images' height and width.
-        mode: ``"depth"``, ``"shaded"`` or ``"both"``.
+        mode: For meshes ``"depth"`` (the default), ``"shaded"`` or ``"both"``; for pictures ``"rgb"`` or ``"gray"``.
         neighbors: Join each view to that many nearest. The default is a complete graph.
-        stored_views: About how many views of each training object are rendered to draw from.
-        epochs: Passes over the training objects.
-        batch_size: Objects per step.
-        lr: The peak learning rate of the weight matrices. The other parameters get a fifth of it.
+        stored_views: About how many views of each training object are kept to draw from.
+        epochs: Passes over the training objects, of 8 steps or more.
+        batch_size: Objects per step, over all processes together.
+        lr: The peak learning rate of the weight matrices. A pretrained encoder gets a fiftieth, and the rest a fifth.
+        cell_loss: The weight of a loss that asks every cell to name the class on its own.
+        frustration: The weight of the views' normalised frustration.
+        triplet: The weight of the aligned triplet loss, with negatives from other classes.
         validation: The share of each class's training objects that is held out.
         test: Evaluate on the test split at the end. Turn it off while tuning.
         seed: The seed of the weights and the draws. The images and the validation split do not depend on it.
+        precision: ``"32-true"``, ``"bf16-mixed"`` or ``"16-mixed"``. Geometry, and evaluation, stay in float32.
         accelerator: Lightning's name of the device.
     """
 
     model: ModelName = "torsor"
     use_poses: bool = True
+    aggr: Literal["mean", "max"] = "mean"
+    hidden_channels: int = 64
+    num_layers: int = 3
+    encoder: str | None = None
+    freeze_encoder: bool = False
+    quarter_turns: bool = False
     views: int | None = None
-    rig: str = "random"
+    step_views: int | None = None
+    rig: str | None = None
+    direction: str | None = None
     rotated: bool = True
     image_size: int = 32
-    mode: Mode = "depth"
+    mode: str | None = None
     neighbors: int | None = None
     stored_views: int = 48
     epochs: int = 40
     batch_size: int = 32
     lr: float = 0.02
+    cell_loss: float = 1.0
+    frustration: float = 0.0
+    triplet: float = 0.0
     validation: float = 0.1
     test: bool = True
     seed: int = 0
+    precision: Precision = "32-true"
     accelerator: str = "auto"
 
     def __post_init__(self) -> None:
         choose("model", self.model, ModelName)
-        if self.views is not None and (not isinstance(self.views, int) or self.views < 1):
-            raise ValueError(f"views must be a whole number of 1 or more, got {self.views!r}.")
-        check_format(self.image_size, self.mode)
-        least = {"image_size": 8, "stored_views": 1, "epochs": 1, "batch_size": 2, "seed": 0}
+        choose("precision", self.precision, Precision)
+        least = {
+            "hidden_channels": 1,
+            "num_layers": 1,
+            "image_size": 8,
+            "stored_views": 1,
+            "epochs": 1,
+            "batch_size": 2,
+            "seed": 0,
+        }
+        least |= {name: 1 for name in ("views", "step_views") if getattr(self, name) is not None}
         for name, bound in least.items():
             if not isinstance(value := getattr(self, name), int) or not bound <= value < 2**32:
                 raise ValueError(f"{name} must be a whole number of {bound} or more, got {value!r}.")
         if not 0 < self.lr < math.inf:
             raise ValueError(f"lr must be above 0, got {self.lr}.")
+        for name in ("cell_loss", "frustration", "triplet"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"{name} is the weight of a loss, 0 or more, got {getattr(self, name)}.")
         if not 0 <= self.validation < 1:
             raise ValueError(
                 f"validation is a share of the training objects, from 0 to below 1, got {self.validation}."
             )
-        if self.model == "mvcnn" and not self.use_poses:
-            raise ValueError("MVCNN reads no poses, so there are none to ignore. That control is for the torsor model.")
+        if conflict := next((message for found, message in self._conflicts() if found), None):
+            raise ValueError(conflict)
 
-    @functools.cached_property
-    def _num_views(self) -> int:
-        return len(camera_rig(self.rig, self.views, generator=torch.Generator()))
+    def _conflicts(self) -> list[tuple[object, str]]:
+        emvn, all_views = self.model == "emvn", {self.views, self.step_views} <= {None, 60}
+        return [
+            (not self.use_poses and self.model != "torsor", "Only the torsor model has a control that ignores poses."),
+            (not self.use_poses and (self.frustration or self.triplet), "Those losses read the poses. Leave them out."),
+            (self.aggr != "mean" and self.model != "mvcnn", "aggr is MVCNN's pooling. Leave it out for this model."),
+            (self.freeze_encoder and not self.encoder, "Only a pretrained encoder can be frozen. Name one."),
+            (self.quarter_turns and (emvn or self.freeze_encoder), "quarter_turns serves no EMVN or frozen encoder."),
+            (
+                emvn and (self.rig not in (None, "icosahedral") or not all_views or self.neighbors),
+                "EMVN takes all 60 views of the icosahedral rig. Leave out rig, views, step_views and neighbors.",
+            ),
+        ]
 
-    def _view_arguments(self) -> dict[str, Any]:
-        """How `MeshMultiView` renders an object for evaluation."""
-        names = ("rig", "rotated", "image_size", "mode", "neighbors")
-        return {"num_views": self._num_views, "seed": 0, **{name: getattr(self, name) for name in names}}
+    def _view_arguments(self, kind: Kind) -> dict[str, Any]:
+        """The recipe of an object's views for evaluation, as a checkpoint stores it."""
+        rig = self.rig or ("icosahedral" if self.model == "emvn" else None)
+        if (self.direction and kind != "rendered") or (rig and kind == "photos"):
+            raise ValueError(
+                "direction is for numbered pictures, and photographs bring their own poses, so they take no rig and "
+                "no EMVN. Leave that setting out."
+            )
+        shared = {"kind": kind, "num_views": self.views, "image_size": self.image_size, "neighbors": self.neighbors}
+        if kind == "meshes":
+            return shared | {"mode": self.mode or "depth", "rig": rig or "random", "rotated": self.rotated, "seed": 0}
+        if kind == "photos":
+            return shared | {"mode": self.mode or "rgb", "num_views": self.views or 12}
+        return shared | {"mode": self.mode or "rgb", "rig": rig, "direction": self.direction}

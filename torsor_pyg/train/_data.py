@@ -1,78 +1,46 @@
-"""The validation split, and the batches that training sees."""
+"""The splits of a folder of any kind."""
 
-import copy
-import hashlib
 import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import torch
-from torch_geometric.data import Batch
-
-from ..datasets import MeshMultiView
+from ..datasets._kinds import make_recipe
+from ..datasets._multi_view import MultiView
+from ..datasets._sources import find_sources
+from ..datasets._tree import hold_out
 from ._config import TrainConfig
 
 
-def load_splits(
-    root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool
-) -> tuple[MeshMultiView, MeshMultiView]:
-    """The training objects, with many stored views to draw from, and the validation objects cut from them."""
-    if config.rig == "random":
-        stored = {"stored_views": max(config.stored_views, config._num_views)}
-    else:  # A fixed rig has no more cameras to offer, but the object can be turned.
-        stored = {"stored_orientations": max(1, config.stored_views // config._num_views) if config.rotated else 1}
-    dataset = MeshMultiView(root, **config._view_arguments(), **stored, cache_dir=cache_dir, log=log)  # type: ignore[arg-type]
+class Splits(NamedTuple):
+    """The training objects, with many stored views to draw from, the others, and the recipe of their views."""
 
-    # Objects are chosen by a hash of their names, so every seed and every model holds out the same ones.
-    hashes, labels = (
-        [hashlib.sha256(bytes(path.relative_to(path.parent))).digest() for path in dataset.paths],
-        dataset.labels,
-    )
-    held = torch.zeros(len(dataset), dtype=torch.bool)
-    for label in labels.unique():
-        members = sorted((labels == label).nonzero()[:, 0].tolist(), key=hashes.__getitem__)
-        held[members[: min(round(config.validation * len(members)), len(members) - 1)]] = True
-    if labels.unique().numel() < 2:
+    training: MultiView
+    validation: MultiView
+    test: MultiView | None
+    views: dict[str, Any]
+
+
+def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool) -> Splits:
+    kind = find_sources(root)[0]
+    views, stored = config._view_arguments(kind), {}
+    count = make_recipe(views).num_views
+    if kind != "rendered":  # Those are counted as they are read.
+        views["num_views"] = count
+    if kind == "photos" or views["rig"] == "random":
+        stored = {"stored_views": max(config.stored_views, count, config.step_views or 1)}
+    elif kind == "meshes" and config.rotated:  # A fixed rig has no more cameras to offer, but the object can be turned.
+        stored = {"stored_orientations": max(1, config.stored_views // count)}
+    dataset = MultiView(root, True, make_recipe(views | stored), cache_dir=cache_dir, log=log)
+    if kind == "rendered":
+        views |= {"num_views": dataset.num_views, "cameras": dataset._recipe.stored}
+    if dataset.labels.unique().numel() < 2:
         raise ValueError(f"Only one class under {root} has training objects. A classifier needs two or more.")
+    test = MultiView(root, False, make_recipe(views), cache_dir=cache_dir, log=log) if config.test else None
+
+    held = hold_out(dataset.paths, dataset.labels, config.validation)
     if config.validation and not held.any():
         warnings.warn(
             "The classes are too small to hold out any object, so there is no validation split. Raise validation.",
             stacklevel=2,
         )
-    return dataset[~held], dataset[held].first_views(config._num_views)
-
-
-class RandomBatches(torch.utils.data.Dataset[Batch]):
-    """An epoch of batches, each drawn afresh: its objects, how many views they have, which ones, and a symmetry."""
-
-    def __init__(self, dataset: MeshMultiView, config: TrainConfig) -> None:
-        self.dataset, self.config = copy.copy(dataset), config
-        self.dataset._draws = True
-        self.size = min(config.batch_size, len(dataset))
-        # Halfway between the classes' own frequencies and equal ones.
-        labels = dataset.labels
-        self.chances = labels.bincount()[labels] ** -0.5
-
-    def __len__(self) -> int:
-        return len(self.dataset) // self.size
-
-    def __getitem__(self, index: int) -> Batch:
-        # Many steps on a few views teach more than a few steps on all of them, and the weights serve any number.
-        self.dataset.num_views = int(
-            torch.randint(min(3, self.config._num_views), min(6, self.config._num_views) + 1, ())
-        )
-        batch = Batch.from_data_list([self.dataset[i] for i in torch.multinomial(self.chances, self.size).tolist()])
-        return augment(batch, roll=self.config.rotated)
-
-
-def augment(batch: Batch, *, roll: bool) -> Batch:
-    """Show the objects' mirror images half of the time, and roll the cameras by quarter turns. This edits ``batch``."""
-    if torch.rand(()) < 0.5:
-        sign = torch.tensor([-1.0, 1.0, 1.0])
-        batch.image = batch.image.flip(-1)
-        batch.edge_psi, batch.sensor_frame = (m * sign * sign[:, None] for m in (batch.edge_psi, batch.sensor_frame))
-    if roll:
-        turns = int(torch.randint(4, ()))
-        quarter = torch.tensor([[0.0, -1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
-        batch.image = batch.image.rot90(turns, (-2, -1))
-        batch.sensor_frame = batch.sensor_frame @ quarter.matrix_power(turns).to(batch.sensor_frame)
-    return batch
+    return Splits(dataset[~held], dataset[held].fixed_views(dataset.num_views), test, views)

@@ -1,46 +1,73 @@
 """The training loop's hooks."""
 
+from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch_geometric.data import Batch
 
-from ..inference._metrics import scores
-from ..models import Prediction
+from ..datasets._multi_view import MultiView
+from ..inference._run import CURVES, RESUME, write_curves
+from ..inference._stored import check_version
+from ._batches import RandomBatches
 from ._muon import Muon
+from ._objective import Objective
+from ._processes import evaluate_together
+
+RESUME_VERSION = 1
 
 
 class Classifier(lightning.LightningModule):
-    def __init__(self, model: torch.nn.Module, lr: float, steps: int) -> None:
+    """Trains, validates some twenty times, and after each epoch leaves its curves and a state to resume from."""
+
+    def __init__(self, objective: Objective, batches: RandomBatches, validation: MultiView, out: Path) -> None:
         super().__init__()
-        self.model, self.lr, self.steps = model, lr, steps
-        self.outputs: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.objective, self.batches, self.validation, self.out = objective, batches, validation, out
+        self.epochs, self.objects = objective.config.epochs, [batches.dataset.classes, batches.dataset.labels.tolist()]
+        self.losses: list[float] = []
+        self.curves: list[dict[str, float]] = []
+
+    def train_dataloader(self) -> Any:
+        return torch.utils.data.DataLoader(self.batches, batch_size=None, collate_fn=lambda batch: batch)
+
+    def on_train_epoch_start(self) -> None:
+        self.batches.epoch = self.current_epoch
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        loss = F.cross_entropy(self.model(batch).logits, batch.y, label_smoothing=0.1)
+        loss = self.objective(batch)
         if not loss.isfinite():
             raise ValueError(f"The loss is {loss.item()} at step {self.global_step}. Lower the learning rate.")
-        self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=batch.num_graphs)
+        self.losses.append(loss.item())
         return loss
 
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self.outputs.append((*self.model(batch), batch.y))
+    def on_train_epoch_end(self) -> None:
+        loss = self.trainer.strategy.reduce(torch.tensor(self.losses, device=self.device).mean())
+        figures, epoch = {"loss": float(loss)}, self.current_epoch + 1
+        self.losses.clear()
+        if len(self.validation) and (self.epochs - epoch) % max(1, self.epochs // 20) == 0:
+            figures |= {f"val_{k}": v for k, v in evaluate_together(self.objective.model, self.validation).items()}
+        self.curves.append({"epoch": epoch, "step": epoch * len(self.batches), **figures})
+        self.trainer.progress_bar_metrics.update(figures)
+        for logger in self.loggers:
+            logger.log_metrics(figures, self.global_step)
+        if self.trainer.is_global_zero:
+            write_curves(self.out / CURVES, self.curves)
 
-    def on_validation_epoch_end(self) -> None:
-        logits, descriptors, labels = (torch.cat(column) for column in zip(*self.outputs, strict=True))
-        self.outputs.clear()
-        self.log_dict(
-            {f"val_{key}": value for key, value in scores(Prediction(logits, descriptors), labels).items()},
-            prog_bar=True,
-        )
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= {"version": RESUME_VERSION, "objects": self.objects, "curves": self.curves}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_version(self.out / RESUME, checkpoint["version"], RESUME_VERSION)
+        if checkpoint["objects"] != self.objects:
+            raise ValueError(f"The data has changed since the run in {self.out} began. Train into another folder.")
+        self.curves = checkpoint["curves"]
 
     def configure_optimizers(self) -> Any:
-        optimizer = Muon(self.model, self.lr)
+        optimizer, steps = Muon(self.objective, self.objective.config.lr), self.epochs * len(self.batches)
         # A short warm-up, a plateau, then a straight line to zero. So the last weights are the ones to keep.
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / (0.05 * self.steps), 1, (1 - step / self.steps) / 0.7)
+            optimizer, lambda step: min((step + 1) / (0.05 * steps), 1, (1 - step / steps) / 0.7)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..nn import Linear, TorsorConv
+from ..models import PretrainedEncoder
+from ..nn import Linear
+from ..nn._convolution import Convolution
 from ..nn._linear import Intertwiners
 
 # The rows and columns of each matrix in a parameter, and a factor on its steps.
@@ -24,10 +26,13 @@ class Muon(torch.optim.AdamW):
     """Steps each matrix along its orthogonalised momentum, which takes far fewer steps than AdamW to the same loss."""
 
     def __init__(self, model: nn.Module, lr: float) -> None:
-        self.layouts = _layouts(model)
-        others = [parameter for parameter in model.parameters() if parameter not in self.layouts]
-        groups = [{"params": list(self.layouts), "lr": lr}, {"params": others, "lr": lr / 5}]
-        super().__init__(groups, weight_decay=0.05, fused=True)
+        encoders = (module for module in model.modules() if isinstance(module, PretrainedEncoder))
+        pretrained = dict.fromkeys(parameter for encoder in encoders for parameter in encoder.parameters())
+        self.layouts = {key: layout for key, layout in _layouts(model).items() if key not in pretrained}
+        others = [key for key in model.parameters() if key not in self.layouts and key not in pretrained]
+        rates = (self.layouts, lr), (others, lr / 5), (pretrained, lr / 50)
+        super().__init__([{"params": list(keys), "lr": rate} for keys, rate in rates], weight_decay=0.05, fused=True)
+        self._step_supports_amp_scaling = False  # Only AdamW's own step would undo a gradient scaler's factor.
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
@@ -42,9 +47,9 @@ class Muon(torch.optim.AdamW):
             if (grad := parameter.grad) is None:
                 continue
             parameter.grad = None  # So that AdamW passes it over.
-            momentum = (
-                self.state[parameter].setdefault("momentum", torch.zeros_like(parameter)).lerp_(grad, 1 - _MOMENTUM)
-            )
+            if parameter not in self.state:  # AdamW loads no state that lacks a step.
+                self.state[parameter] = {"momentum": torch.zeros_like(parameter), "step": parameter.new_zeros(())}
+            momentum = self.state[parameter]["momentum"].lerp_(grad, 1 - _MOMENTUM)
             sizes = [rows * columns for rows, columns, _ in layout]
             weights = parameter.mul_(1 - lr * _MATRIX_DECAY).view(-1).split(sizes)
             directions = grad.lerp(momentum, _MOMENTUM).reshape(-1).split(sizes)
@@ -75,7 +80,7 @@ def _layouts(model: nn.Module) -> dict[Tensor, Layout]:
             layouts[module.weight] = [(rows, columns, max(1, rows / columns) ** 0.5)]
         elif isinstance(module, Linear):
             layouts[module.weight] = _paths(module._maps)
-        elif isinstance(module, TorsorConv):
+        elif isinstance(module, Convolution):
             layouts |= {
                 lin.weight: _paths(maps)
                 for lin, maps in ((module.lin, module._lin_maps), (module.lin_root, module._root_maps))

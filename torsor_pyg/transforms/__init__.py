@@ -8,6 +8,7 @@ from ._project_potential import ProjectPotential
 from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
 from ._self_loops import AddSelfLoops, RemoveSelfLoops
+from ._synchronize import Synchronize
 from ._tangent_frames import TangentFrames
 from ._to_undirected import ToUndirected
 from ._views import DropViews, SampleViews
@@ -25,6 +26,7 @@ __all__ = [
     "RandomGauge",
     "RemoveSelfLoops",
     "SampleViews",
+    "Synchronize",
     "TangentFrames",
     "ToUndirected",
 ]

@@ -1,0 +1,159 @@
+"""`synchronization.py POSE_GRAPHS [PART ...]`: `synchronize` beside GTSAM, and on hard, batched and large problems.
+
+POSE_GRAPHS holds g2o files and `optima.csv`. The comparison needs `pip install gtsam`. Run it on idle cores.
+"""
+
+import csv
+import math
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from common import interleaved, save
+from scipy.spatial import KDTree
+from torch_geometric.data import Batch, Data
+
+from torsor_pyg.groups import get_group
+from torsor_pyg.io import read_g2o
+from torsor_pyg.potentials import from_axis_angle
+from torsor_pyg.sync import synchronize
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.sync.graphs import complete, cycle, errors, grid, measured
+
+
+def files(folder: Path) -> dict[str, Any]:
+    import sync_peers
+
+    rows = {}
+    for row in csv.DictReader((folder / "optima.csv").read_text().splitlines()):
+        data, optimum = read_g2o(folder / row["file"]), float(row["optimal_cost"])
+        peers, result, first = sync_peers.peers(data), synchronize(data), {}
+        for name, peer in peers.items():
+            start = time.perf_counter()
+            try:
+                rotations = peer()
+            except RuntimeError:
+                continue
+            first[name] = time.perf_counter() - start, sync_peers.cost(data, rotations()) / optimum - 1
+        # A peer that took over three times as long as another is not timed again.
+        close = {name: peers[name] for name, (seconds, _) in first.items() if seconds < 3 * min(first.values())[0]}
+        times = interleaved(
+            {"ours": lambda data=data: synchronize(data), **close}, 5 if data.num_nodes > 2000 else 15, 1
+        )
+        ours = times.pop("ours")
+        rows[row["file"]] = {
+            "nodes": data.num_nodes,
+            "relative_error": float(result.cost) / optimum - 1,
+            "certified": result.certified,
+            "ms": 1e3 * ours,
+            "peers": {
+                name: {"ms": 1e3 * times.get(name, seconds), "relative_error": error}
+                for name, (seconds, error) in first.items()
+            },
+            "speedup": min(times.values()) / ours,
+        }
+    speedups = [row["speedup"] for row in rows.values() if row["nodes"] > 100]
+    return {"least_speedup": min(speedups), "geometric_mean": statistics.geometric_mean(speedups), "files": rows}
+
+
+def poses(folder: Path) -> dict[str, Any]:
+    """The weighted objective of whole poses, over that of GTSAM's refinement of them, as GTSAM reads the file."""
+    import gtsam
+
+    data, graph = read_g2o(path := folder / "manhattan.g2o", poses=True, weights=True), gtsam.readG2o(str(path))[0]
+    values = gtsam.Values()
+    for key, pose in zip(data.node_id.tolist(), synchronize(data).poses.numpy(), strict=True):
+        values.insert(key, gtsam.Pose2(pose[0, 2], pose[1, 2], math.atan2(pose[1, 0], pose[0, 0])))
+    return {
+        "manhattan_over_refined": graph.error(values)
+        / graph.error(gtsam.LevenbergMarquardtOptimizer(graph, values).optimize())
+    }
+
+
+def hard(_: Path) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    ring, twist = (
+        measured(*cycle(200), degrees=1),
+        from_axis_angle(torch.arange(200)[:, None] * torch.eye(3)[2] * math.pi / 100),
+    )
+    results["twisted_cycle_certified"] = synchronize(ring, start=ring.truth @ twist).certified
+    for name, degrees in (("grid_40_rms", 40), ("grid_40_per_axis", 40 * 3**0.5)):
+        graphs = [measured(*grid(5, 5, 5), degrees=degrees) for _ in range(10)]
+        found = [synchronize(data, start=get_group("SO3").sample(125)) for data in graphs for _ in range(2)]
+        gap = max(float(1 - result.lower_bound / result.cost) for result in found)
+        results[name] = {"runs": len(found), "certified": sum(result.certified for result in found), "largest_gap": gap}
+    graphs = [measured(*complete(100, 0.5), degrees=2, outliers=0.7) for _ in range(20)]
+    medians = [float(errors(synchronize(data, robust=True).frames, data.truth).median()) for data in graphs]
+    return results | {"outliers_median_degrees": {"runs": 20, "mean": statistics.mean(medians), "worst": max(medians)}}
+
+
+def batch(_: Path) -> dict[str, Any]:
+    graphs = [measured(*complete(12)) for _ in range(1000)]
+    joined, start = Batch.from_data_list(graphs), time.perf_counter()
+    alone = torch.cat([synchronize(data).frames for data in graphs])
+    loop, result = time.perf_counter() - start, synchronize(joined)
+    return {
+        "seconds": interleaved({"batch": lambda: synchronize(joined)}, 5, 0)["batch"],
+        "loop_seconds": loop,
+        "certified": int(result.certified.sum()),
+        "largest_difference": float((result.frames - alone).abs().max()),
+    }
+
+
+def _make_large(shape: str, path: Path) -> None:
+    torch.manual_seed(0)
+    if shape == "random":
+        pairs, count = torch.randint(100_000, (2, 1_000_000)), 100_000
+    else:  # Each node of a lattice is joined to its 20 or so nearest.
+        sides, reach = ((317, 317), 2.3) if shape == "plane" else ((47, 47, 46), 1.8)
+        points = torch.cartesian_prod(*map(torch.arange, sides))
+        pairs, count = torch.from_numpy(KDTree(points).query_pairs(reach, output_type="ndarray")).T, len(points)
+    torch.save(measured(pairs, count).to_dict(), path)
+
+
+def _solve_large(path: Path) -> dict[str, Any]:
+    data, start = Data(**torch.load(path)), time.perf_counter()
+    result = synchronize(data)
+    return {
+        "nodes": data.num_nodes,
+        "undirected_edges": data.num_edges // 2,
+        "seconds": time.perf_counter() - start,
+        "peak_gb_of_process": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "certified": result.certified,
+        "estimated": result.estimated,
+    }
+
+
+def large(_: Path) -> dict[str, Any]:
+    """Each in a fresh process, whose peak memory includes Python, torch and the graph."""
+    results, context = {}, multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool, tempfile.TemporaryDirectory() as folder:
+        for shape in ("random", "plane", "space"):
+            pool.submit(_make_large, shape, Path(folder, shape)).result()
+            results[shape] = pool.submit(_solve_large, Path(folder, shape)).result()
+    return results
+
+
+def main(folder: str, *chosen: str) -> None:
+    torch.set_default_dtype(torch.float64)
+    results = {}
+    for part in (large, files, poses, hard, batch):  # A child's peak memory starts at its parent's.
+        if part.__name__ in (chosen or [part.__name__]):
+            torch.manual_seed(0)
+            results[part.__name__] = part(Path(folder))
+    if chosen:
+        print(results)
+    else:
+        save("synchronization", results)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

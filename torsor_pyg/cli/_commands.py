@@ -1,0 +1,170 @@
+"""What each subcommand calls, and prints."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ._output import print_rows, printable, short
+
+
+def demo(out: str | None = None, seed: int = 0) -> None:
+    """Train on made-up shapes, with no download."""
+    from ..train import _demo
+
+    folder = _folder(out, "demo", lambda path: not path.exists())
+    metrics = _demo.demo(folder, seed)
+    print(f"Held-out shapes: {_scores(metrics)}")
+    print(f"Relative change in the logits under a random gauge: {metrics['gauge_change']:.1e}")
+    print(f"Picture of the views and their graph: {folder / 'views.png'}")
+
+
+def train(
+    root: str, out: str | None = None, download: str | None = None, cache_dir: str | None = None, **options: Any
+) -> None:
+    """Train on a folder of classes, then evaluate."""
+    from ..datasets._modelnet import ModelNetMultiView, locate_modelnet
+    from ..train import TrainConfig, fit
+    from ..train._fit import obstacle
+    from ..train._processes import layout
+
+    config, tree = TrainConfig(**options), Path(root).expanduser().absolute()
+    tree = locate_modelnet(tree, download, ModelNetMultiView.urls, log=True) if download else tree
+    folder = _folder(out, config.model, lambda path: obstacle(path, tree, config) is None)
+    try:
+        metrics = fit(tree, folder, config, cache_dir=cache_dir)
+    except KeyboardInterrupt as stop:
+        stop.add_note(f"Run the same command again to resume in {folder}.")
+        raise
+    if layout()[0] == 0:
+        for split, prefix in (("Validation", "val_"), ("Test", "")):
+            if f"{prefix}accuracy" in metrics:
+                print(f"{split}: {_scores(metrics, prefix)}")
+        print(f"Saved in {folder}")
+
+
+def evaluate(run: str, plot: str | None = None, **options: Any) -> None:
+    """Measure a run's accuracy and retrieval mAP on the test split."""
+    from ..inference import _metrics
+    from ..inference._run import open_run
+
+    draw, (checkpoint, dataset) = _drawer(plot, "plot_confusion"), open_run(run, **options)
+    prediction, labels = _metrics.predict(checkpoint.model, dataset)
+    print(f"Test: {_scores(_metrics.scores(prediction, labels))}")
+    draw(labels, prediction.logits.argmax(1), checkpoint.classes)
+
+
+def predict(run: str, paths: list[str], top: int = 3, form: str = "table") -> None:
+    """Give the likeliest classes of objects, with their probabilities."""
+    from ..inference import Checkpoint
+
+    _check_least("--top", top, 1)
+    rows = [
+        {"object": short(path), "rank": rank, "class": name, "probability": probability}
+        for path, classes in Checkpoint.load(run).predict(paths, progress=True).items()
+        for rank, (name, probability) in enumerate(list(classes.items())[:top], 1)
+    ]
+    print_rows(rows, form)
+
+
+def retrieve(
+    model: str,
+    folder: str | None = None,
+    queries: Sequence[str] = (),
+    top: int = 5,
+    save_index: str | None = None,
+    plot: str | None = None,
+    form: str = "table",
+) -> None:
+    """Index a folder, and find the objects in it that are most like a query."""
+    from ..inference import Checkpoint, Index
+
+    _check_least("--top", top, 1)
+    if not queries and (plot or not save_index):
+        raise ValueError("Give --query with an object to look for, or only --save-index with a file to write.")
+    if missing := [query for query in queries if not Path(query).expanduser().exists()]:
+        raise ValueError(f"There is no query {missing[0]}. Check the path.")
+    draw = _drawer(plot, "plot_retrieval")
+    index = Index.load(model) if folder is None else Index.build(Checkpoint.load(model), folder, progress=True)
+    if save_index:
+        index.save(save_index)
+    if not queries:
+        print(f"Indexed {len(index.paths)} objects in {save_index}")
+        return
+    found = index.search(queries, top)
+    rows = [
+        {"query": short(query), "rank": rank, "object": short(path), "similarity": similarity}
+        for query, matches in found.items()
+        for rank, (path, similarity) in enumerate(matches.items(), 1)
+    ]
+    print_rows(rows, form)
+    draw(found)
+
+
+def sync(file: str, out: str | None = None, plot: str | None = None, worst: int = 5, **options: Any) -> None:
+    """Synchronize a pose graph's rotations, with a certificate, and fit its positions."""
+    from ..io._g2o_writer import replace_vertices
+    from ..sync._pose_graph import solve_file, worst_edges
+
+    _check_least("--worst", worst, 0)
+    source, draw = Path(file).expanduser(), _drawer(plot, "plot_frustration")
+    if out and Path(out).expanduser().resolve() == source.resolve():
+        raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
+    data, result = solve_file(source, **options)
+    print(f"{data.num_nodes} poses, {data.num_edges // 2} edges, {data.group}")
+    print(f"Cost of the rotations: {result.cost:.9g}")
+    verdict = "certified globally optimal" if result.certified else "not certified"
+    basis = ", from an estimated eigenvalue" * bool(result.estimated)
+    print(
+        f"Rotations: {verdict}{' for the robust weights' * ('robust' in options)} (lower bound "
+        f"{result.lower_bound:.9g}{basis})"
+    )
+    print("Positions: fitted after the rotations, not certified. They are a start for a pose-graph optimiser.")
+    if "robust" in options:
+        print(f"Outliers: {int((result.weights < 0.25).sum()) // 2} edges keep under a quarter of their weight")
+    if rows := worst_edges(data, result, worst):
+        print("Worst edges:")
+        print_rows(rows)
+    if out:
+        replace_vertices(source, Path(out).expanduser(), data.node_id.tolist(), result.poses)
+    print(f"Poses written to {out}" if out else "To keep the poses, add --out FILE.")
+    draw(data, result.residuals.rad2deg(), pos=result.poses[:, :-1, -1], label="residual (degrees)")
+
+
+def info(run: str | None = None, plot: str | None = None) -> None:
+    """Describe a run or, without one, this installation."""
+    from ..inference._info import describe_installation, describe_run
+
+    if plot and run is None:
+        raise ValueError("--plot draws a run's learning curves. Give the run's folder.")
+    _drawer(plot, "plot_learning_curves")(run)
+    for key, value in (describe_installation() if run is None else describe_run(run)).items():
+        print(f"{key:16} {printable(str(round(value, 2) if isinstance(value, float) else value))}")
+
+
+def _drawer(path: str | None, name: str) -> Callable[..., None]:
+    """What saves a picture, if one is wanted. A missing extra or a wrong suffix shows now, before any long work."""
+    if path is None:
+        return lambda *_, **__: None
+    from .. import plot
+    from ..plot._saving import saver
+
+    save = saver(Path(path).expanduser())
+    return lambda *args, **kwargs: save(getattr(plot, name)(*args, **kwargs))
+
+
+def _check_least(name: str, value: int, least: int) -> None:
+    if value < least:
+        raise ValueError(f"{name} must be {least} or more, got {value}.")
+
+
+def _scores(metrics: Mapping[str, float], prefix: str = "") -> str:
+    accuracy, retrieval = metrics[f"{prefix}accuracy"], metrics[f"{prefix}map"]
+    shown = "undefined: no class has two objects" if math.isnan(retrieval) else f"{retrieval:.1f}"
+    return f"accuracy {accuracy:.1f}%, mAP {shown}"
+
+
+def _folder(given: str | None, name: str, usable: Callable[[Path], bool]) -> Path:
+    numbered = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    return Path(given).expanduser() if given else next(filter(usable, numbered))

@@ -1,0 +1,37 @@
+"""Rows of results as a table, JSON or CSV. Names come from users' files, and stay plain text in each."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """With escapes for whatever would move the cursor, or is not text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def print_rows(rows: list[dict[str, Any]], form: str = "table") -> None:
+    if form == "json":
+        print(json.dumps(rows, indent=2))
+    elif form == "csv":
+        csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
+            [list(rows[0]), *([_inert(value) for value in row.values()] for row in rows)]
+        )
+    else:
+        cells = [[f"{v:.3f}" if isinstance(v, float) else printable(str(v)) for v in row.values()] for row in rows]
+        widths = [max(map(len, column)) for column in zip(rows[0], *cells, strict=True)]
+        for line in [list(rows[0]), *cells]:
+            print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if value.lstrip().startswith(tuple("=+-@＝＋－＠")) else printable(value)

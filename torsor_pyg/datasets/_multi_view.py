@@ -1,0 +1,124 @@
+"""What the datasets share: classes, splits, the cache, and drawing views."""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, Dataset
+
+from ._cache import Cache
+from ._recipe import Recipe
+from ._sources import find_sources
+from ._tree import read_tree
+
+
+class MultiView(Dataset):
+    """One view graph for each object in a folder of classes.
+
+    Attributes:
+        classes: The sorted class folders, which ``y`` numbers.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        train: bool | None,
+        recipe: Recipe,
+        *,
+        draws: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
+        transform: Callable[[Data], Any] | None = None,
+        pre_transform: Callable[[Data], Any] | None = None,
+        pre_filter: Callable[[Data], bool] | None = None,
+        log: bool = True,
+    ) -> None:
+        root = Path(root).expanduser()
+        super().__init__(str(root), transform, pre_transform, pre_filter, log)
+        if train not in (True, False, None):
+            raise ValueError(f"train must be True or False, or None for every object, got {train!r}.")
+        if draws and pre_transform is not None:
+            raise ValueError("pre_transform runs once, but these items are drawn afresh on each access. Use transform.")
+        tree = self._locate(root)
+        self.classes, sources, self._labels = read_tree(tree, find_sources(tree, recipe.kind)[1], train)
+        self._sources = sources = recipe.prepare(sources)
+        self._recipe, self._draws, self.num_views = recipe, draws, recipe.num_views
+        self._folder = Path(self.processed_dir if cache_dir is None else cache_dir).expanduser()
+        self._cache = self._build(recipe.settings, recipe.record, lambda i: recipe.make(sources[i]), "Views")
+        self._features: Cache | None = None
+
+        self._kept = [i for i in range(len(sources)) if pre_filter is None or pre_filter(self._item(i, draw=False))]
+        self._items = None if pre_transform is None else [pre_transform(self._item(i, draw=False)) for i in self._kept]
+
+    def _locate(self, root: Path) -> Path:
+        return root
+
+    def _build(self, settings: Any, record: np.dtype, make: Callable[[int], Any], label: str) -> Cache:
+        return Cache(self._folder, self._sources, settings, record, make, label if self.log else None)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Each item's mesh, folder of photographs, or first picture."""
+        return [self._sources[self._kept[index]].path for index in self.indices()]
+
+    @property
+    def labels(self) -> Tensor:
+        """Each item's class, without loading its views."""
+        return torch.tensor([self._labels[self._kept[index]] for index in self.indices()], dtype=torch.long)
+
+    def fixed_views(self, num_views: int) -> Self:
+        """The same objects with ``num_views`` of their stored views and nothing drawn at random, for evaluation."""
+        if num_views < 1 or (num_views > self._recipe.stored and self._recipe.kind != "photos"):
+            raise ValueError(f"fixed_views needs a number from 1 to {self._recipe.stored}, got {num_views}.")
+        dataset = self._copy()
+        dataset.num_views, dataset._draws = num_views, False
+        return dataset
+
+    def with_features(self, encoder: Any) -> Self:
+        """The same items with a frozen `PretrainedEncoder`'s ``feature_map`` of each view, computed once and cached.
+
+        A model with that encoder reads the maps in place of running it. Transforms of ``image`` do not reach them.
+        """
+        if not getattr(encoder, "frozen", False):
+            raise ValueError(
+                "Only the maps of a PretrainedEncoder with frozen=True can be cached. Others would go stale."
+            )
+
+        def encode(index: int) -> tuple[np.ndarray]:
+            image = torch.tensor(self._cache[index]["image"]).to(next(encoder.parameters()))
+            return (encoder(image.flatten(0, 1)).unflatten(0, image.shape[:2]).float().cpu().numpy(),)
+
+        dataset, record = self._copy(), np.dtype([("feature_map", "<f2", encode(0)[0].shape)])
+        dataset._features = self._build([self._recipe.settings, encoder._fingerprint()], record, encode, "Features")
+        return dataset
+
+    def _copy(self) -> Self:
+        if self._items is not None:
+            raise ValueError("These items were fixed by pre_transform. Use transform instead.")
+        return copy.copy(self)
+
+    def len(self) -> int:
+        return len(self._kept)
+
+    def get(self, idx: int) -> Data:
+        if self._items is not None:
+            return copy.deepcopy(self._items[idx])
+        return self._item(self._kept[idx], draw=self._draws)
+
+    def _item(self, index: int, *, draw: bool) -> Data:
+        record, recipe = self._cache[index], self._recipe
+        count, orientation = int(record["count"]), int(torch.randint(recipe.orientations, ())) if draw else 0
+        views = torch.randperm(count)[: self.num_views].numpy() if draw else recipe.choose(count, self.num_views)
+        data = recipe.graph(record, orientation, views)
+        data.y = torch.tensor([self._labels[index]])
+        if self._features is not None:
+            data.feature_map = torch.from_numpy(self._features[index]["feature_map"][orientation, views])
+        return data

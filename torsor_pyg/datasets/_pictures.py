@@ -1,0 +1,29 @@
+"""What the recipes of photographs and of rendered views share."""
+
+from typing import Literal
+
+import numpy as np
+
+from ..io._image import read_image
+from ..potentials._check import choose
+from ..render._images import check_size
+from ._recipe import Recipe
+from ._sources import Source
+
+Colour = Literal["rgb", "gray"]
+
+
+class PictureRecipe(Recipe):
+    """Reads the pictures of a prepared source, one for each of its rotations."""
+
+    def __init__(
+        self, num_views: int | None, stored: int, image_size: int, mode: Colour, neighbors: int | None
+    ) -> None:
+        check_size(image_size)
+        choose("mode", mode, Colour, " Pictures have no depth.")
+        super().__init__(num_views, stored, 3 if mode == "rgb" else 1, image_size, neighbors)
+
+    def views(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        assert source.rotations is not None
+        (channels, size, _), paths = self.image_shape, source.files[: len(source.rotations)]
+        return np.stack([read_image(path, size, gray=channels == 1) for path in paths])[None], source.rotations[None]

@@ -1,0 +1,42 @@
+"""Files of tensors and plain values, each with the name and the version of its format. Loading them runs no code."""
+
+import pickle
+import struct
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..io._files import replacing
+
+
+def save_stored(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save({"format": f"torsor_pyg.{kind}", "version": version, **content}, file)
+
+
+def load_stored(path: Path, kind: str, version: int, advice: str) -> dict[str, Any]:
+    if not path.is_file():
+        raise ValueError(f"There is no {kind} at {path}. {advice}")
+    content = load_plain(path)
+    if content.get("format") != f"torsor_pyg.{kind}" or not isinstance(content.get("version"), int):
+        raise ValueError(f"{path} is damaged, or not a torsor_pyg {kind}. {advice}")
+    check_version(path, content["version"], version)
+    return content
+
+
+def load_plain(path: Path) -> dict[str, Any]:
+    """What a file holds, or nothing if it is damaged or holds more than tensors and plain values."""
+    with path.open("rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, struct.error, RuntimeError, EOFError, LookupError, ValueError, OSError):
+            return {}
+    return content if isinstance(content, dict) else {}
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise ValueError(
+            f"{path} has format version {found}, and this release reads up to {newest}. Upgrade torsor_pyg."
+        )

@@ -1,0 +1,80 @@
+"""Writing g2o's pose graphs."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..groups import get_group
+from ..groups._base import embed
+from ..potentials._check import check_frames, check_weights
+from ..potentials._reverse import pair_edges
+from ..potentials._view import Potential
+from ._files import decode, replacing
+from ._g2o import FREEDOMS, TAGS
+
+
+def write_g2o(path: str | os.PathLike[str], data: Data, poses: Tensor | None = None) -> None:
+    """Write a pose graph, with one line for each edge and its reverse.
+
+    Ids come from ``node_id`` where there is one. Information matrices are diagonal, and such that `read_g2o` gives
+    ``edge_weight`` and ``edge_translation_weight`` back. Rotations alone are written with no translation.
+
+    Args:
+        path: The file.
+        data: A potential in SO(2), SO(3), SE(2) or SE(3). A 3×3 potential is SO(3) unless ``group`` says ``"SE2"``.
+        poses: The vertices, body to world, in the same group: `Synchronization.poses`. The default is ``data.basis``,
+            and with neither there are no vertex lines.
+    """
+    potential = Potential.of(data)
+    dim = {get_group(f"{kind}{dim}"): dim for dim in TAGS for kind in ("SO", "SE")}.get(potential.group)
+    if dim is None:
+        raise ValueError(f"g2o holds SO2, SO3, SE2 or SE3, but this potential lies in {potential.group}.")
+    ids = data.node_id.tolist() if "node_id" in data else list(range(potential.num_nodes))
+    if len(set(ids)) != potential.num_nodes or not all(isinstance(i, int) for i in ids):
+        raise ValueError("node_id must hold a different whole number for each node. Write one graph at a time.")
+    poses, lines = data.get("basis") if poses is None else poses, []
+    if poses is not None:
+        check_frames(poses, potential.group, "poses", potential.num_nodes)
+        lines += _vertex_lines(ids, poses, dim)
+
+    twin = pair_edges(potential.edge_index, potential.psi, potential.group).partner.cpu()
+    kept = (twin < 0) | (twin >= torch.arange(len(twin)))
+    diagonal = np.ones((int(kept.sum()), FREEDOMS[dim]))
+    for key, block, scale in (("edge_translation_weight", slice(dim), 1), ("edge_weight", slice(dim, None), dim - 1)):
+        check_weights(data.get(key), signed=False)
+        diagonal[:, block] = scale * (data[key].detach().double().cpu()[kept, None].numpy() if key in data else 1)
+    information = (diagonal[:, None] * np.eye(FREEDOMS[dim]))[:, *np.triu_indices(FREEDOMS[dim])]
+    rows = np.column_stack([_numbers(potential.psi.cpu()[kept], dim), information]).tolist()
+    for (i, j), row in zip(potential.edge_index.cpu().T[kept].tolist(), rows, strict=True):
+        lines.append(f"EDGE_{TAGS[dim]} {ids[i]} {ids[j]} {' '.join(map(repr, row))}")
+    _write(Path(path), lines)
+
+
+def replace_vertices(source: Path, path: Path, ids: list[int], poses: Tensor) -> None:
+    """Copy a g2o file with new poses, in SE(d). Every other line stays, so whole information matrices do."""
+    dim, lines = poses.size(-1) - 1, decode(source.read_bytes()).rstrip("\n").split("\n")
+    others = (line for line in lines if line.split()[:1] != [f"VERTEX_{TAGS[dim]}"])
+    _write(path, [*_vertex_lines(ids, poses, dim), *others])
+
+
+def _vertex_lines(ids: list[int], poses: Tensor, dim: int) -> list[str]:
+    rows = zip(ids, _numbers(poses, dim).tolist(), strict=True)
+    return [f"VERTEX_{TAGS[dim]} {i} {' '.join(map(repr, row))}" for i, row in rows]
+
+
+def _numbers(poses: Tensor, dim: int) -> np.ndarray:
+    matrices = embed(poses.detach().double().cpu(), dim + 1).numpy()
+    if dim == 2:
+        return np.column_stack([matrices[:, :2, 2], np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])])
+    return np.column_stack([matrices[:, :3, 3], Rotation.from_matrix(matrices[:, :3, :3]).as_quat(canonical=True)])
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    with replacing(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))

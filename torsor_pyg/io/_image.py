@@ -1,0 +1,44 @@
+"""Photographs and rendered pictures, through Pillow."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ._files import reading
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 80_000_000
+_TOO_LARGE = f"it has more than {MAX_PIXELS} pixels, which is the limit. Scale it down."
+
+
+def read_image(path: Path, size: int, *, gray: bool) -> np.ndarray:
+    """The picture fitted into a square, ``[1 or 3, size, size]`` in [0, 1]. Margins and transparent parts are 0.
+
+    EXIF orientation is not applied: COLMAP's and NeRF's poses describe the pixels as they are stored.
+    """
+    with reading(path):
+        try:
+            with Image.open(path, formats=["PNG", "JPEG", "BMP", "TIFF", "WEBP"]) as image:
+                pixels = _shrink(image, size) if image.width * image.height <= MAX_PIXELS else None
+        except Image.DecompressionBombError:
+            pixels = None
+        except (OSError, SyntaxError, EOFError) as error:
+            raise ValueError(f"it is truncated, or no picture ({error}). Export or copy it again.") from None
+        if pixels is None:
+            raise ValueError(_TOO_LARGE)
+        if not (abs(pixels - 0.5) <= 0.501).all():
+            raise ValueError("its values are not between black and white. Save it with 8 or 16 bits.")
+    pixels = pixels @ np.array([[0.299], [0.587], [0.114]]) if gray else pixels
+    margins = [(gap // 2, gap - gap // 2) for gap in (size - pixels.shape[0], size - pixels.shape[1])]
+    return np.pad(pixels.transpose(2, 0, 1), [(0, 0), *margins])
+
+
+def _shrink(image: Image.Image, size: int) -> np.ndarray:
+    width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
+    image.draft(None, (4 * width, 4 * height))
+    if image.mode[0] in "IF":  # Conversion to RGB would clip these.
+        plane = Image.fromarray(np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535))
+        return np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))[:, :, None].repeat(3, 2)
+    premultiplied = image.convert("RGBA").convert("RGBa")
+    return np.asarray(premultiplied.resize((width, height), Image.Resampling.BILINEAR))[:, :, :3] / 255

@@ -1,0 +1,92 @@
+"""Image encoders from the Hugging Face Hub. These need the ``pretrained`` extra."""
+
+import hashlib
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+NAMES = {"resnet-18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both families were trained on.
+_RESNET_STAGES = 3  # The fourth is too coarse to tell directions.
+
+
+class PretrainedEncoder(nn.Module):
+    """A ResNet or a DINOv2, as the ``encoder`` of a model.
+
+    It takes ``[N, C, H, W]`` in [0, 1] with 1 to 3 channels, and enlarges it so that the map is an eighth of that size.
+
+    Args:
+        name: ``"resnet-18"``, ``"dinov2-small"``, or the Hub name or the folder of another model of those families.
+        frozen: Keep the weights and statistics as they are. A dataset's ``with_features`` can then cache the maps.
+
+    Attributes:
+        out_channels: The map's number of channels.
+    """
+
+    def __init__(self, name: str = "resnet-18", *, frozen: bool = False, _architecture: Any = None) -> None:
+        super().__init__()
+        try:
+            import transformers
+        except ModuleNotFoundError as error:
+            error.add_note('Pretrained encoders need an extra. In a clone of torsor_pyg: pip install ".[pretrained]"')
+            raise
+        families: Any = {"resnet": transformers.ResNetModel, "dinov2": transformers.Dinov2Model}
+        source = NAMES.get(name, name)
+        try:
+            architecture = _architecture or transformers.PretrainedConfig.get_config_dict(source)[0]
+            if (family := families.get(architecture.get("model_type"))) is None:
+                raise OSError("it is neither a ResNet nor a DINOv2")
+            config = family.config_class.from_dict(architecture)
+            self.network: Any = family(config) if _architecture else _download(family, source)
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"Cannot load the encoder {name!r} ({str(error).splitlines()[0]}). Give {' or '.join(NAMES)}, with "
+                "access to the Hugging Face Hub, or the folder of a saved model."
+            ) from None
+        self.frozen, self._config = frozen, {"name": name, "frozen": frozen, "_architecture": dict(architecture)}
+        self._patches = config.model_type == "dinov2"
+        if self._patches:
+            self._stride, self.out_channels = config.patch_size, config.hidden_size
+        else:
+            del self.network.encoder.stages[_RESNET_STAGES:]
+            self._stride, self.out_channels = 16, config.hidden_sizes[:_RESNET_STAGES][-1]
+        for key, parameter in self.named_parameters():
+            parameter.requires_grad_(not frozen and not key.endswith("mask_token"))
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def forward(self, image: Tensor) -> Tensor:
+        if image.dim() != 4 or not 1 <= image.size(1) <= 3:
+            raise ValueError(f"image must be [N, C, H, W] with 1 to 3 channels, got {list(image.shape)}.")
+        grid = [math.ceil(side / 8) for side in image.shape[2:]]
+        pixels = F.interpolate(image, [side * self._stride for side in grid], mode="bilinear")
+        mean, deviation = (image.new_tensor(values)[:, None, None] for values in (_MEAN, _DEVIATION))
+        pixels = (pixels[:, torch.arange(3) % image.size(1)] - mean) / deviation
+        out = self.network(pixels.contiguous(memory_format=torch.channels_last)).last_hidden_state
+        return out[:, 1:].mT.unflatten(2, grid) if self._patches else out
+
+    def _fingerprint(self) -> str:
+        """A hash of the weights, which ties cached maps to them."""
+        digest = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            digest.update(tensor.detach().cpu().float().contiguous().numpy())
+        return digest.hexdigest()
+
+
+def _download(family: Any, source: str) -> nn.Module:
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()  # It would report the unused classifier.
+    try:
+        network, report = family.from_pretrained(source, output_loading_info=True, dtype=torch.get_default_dtype())
+    finally:
+        logging.set_verbosity(level)
+    if report["missing_keys"]:
+        raise OSError(f"its weights lack {min(report['missing_keys'])}")
+    return network

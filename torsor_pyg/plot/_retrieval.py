@@ -1,0 +1,44 @@
+"""A contact sheet of queries and their matches."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..datasets._photo_multi_view import PhotoRecipe
+from ..datasets._sources import Source
+from ..io._image import SUFFIXES, read_image
+from ..io._mesh import read_arrays
+from ..render import camera_rig
+from ..render._images import draw
+from ._saving import plain
+from ._space import show_image
+
+_SIZE, _MAX_SIDE = 160, 40
+
+
+def plot_retrieval(matches: Mapping[Path, Mapping[Path, float]]) -> Figure:
+    """One row for each query of an `Index.search`, with its matches, drawn from their files."""
+    columns = 1 + max(map(len, matches.values()), default=0)
+    if not 1 <= len(matches) <= _MAX_SIDE or columns > _MAX_SIDE + 1:
+        raise ValueError(f"A contact sheet shows 1 to {_MAX_SIDE} queries, and as many matches of each. Ask for fewer.")
+    figure = Figure(figsize=(1.75 * columns, 2.1 * len(matches)), layout="constrained")
+    for row, (query, found) in zip(figure.subplots(len(matches), columns, squeeze=False), matches.items(), strict=True):
+        for axes in row:
+            axes.set_axis_off()
+        captions = [(query, "query"), *((path, f"{similarity:.3f}") for path, similarity in found.items())]
+        for axes, (path, caption) in zip(row, captions, strict=False):
+            show_image(axes, _thumbnail(path) if path.exists() else np.full((1, 1, 1), 0.8))
+            title = f"{plain(path.name)}\n{caption}{'' if path.exists() else ' (file missing)'}"
+            axes.set_title(title, size=8, weight="bold" if axes is row[0] else "normal")
+    return figure
+
+
+def _thumbnail(path: Path) -> np.ndarray:
+    if path.is_dir():
+        path = PhotoRecipe(1).prepare([Source(path, ())])[0].files[0]
+    if path.suffix.lower() in SUFFIXES:
+        return read_image(path, _SIZE, gray=False)
+    camera = camera_rig("ring")[10:11].double().numpy()
+    return draw(*read_arrays(path), camera, image_size=_SIZE, mode="shaded")[0]

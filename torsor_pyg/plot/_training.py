@@ -1,0 +1,54 @@
+"""How a model learned, and what it confuses."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..inference._run import read_curves
+from ._saving import plain
+
+
+def plot_learning_curves(*runs: str | os.PathLike[str]) -> Figure:
+    """The loss and the validation figures of one or more run folders, finished or not, by epoch."""
+    if not runs:
+        raise ValueError("Give the folder of at least one run.")
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    titles = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)", "val_map": "Validation mAP (%)"}
+    for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        for run in runs:
+            rows = [row for row in read_curves(Path(run).expanduser()) if key in row]
+            axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".")
+        axes.set(title=title, xlabel="epoch")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.grid(alpha=0.3)
+    axes.legend(axes.lines, [plain(run, 32) for run in runs])
+    return figure
+
+
+def plot_confusion(labels: Tensor, predicted: Tensor, classes: Sequence[str]) -> Figure:
+    """How many objects of each class were taken for each other, shaded by their share of the class.
+
+    Args:
+        labels: Each object's class, ``[N]``.
+        predicted: The class that it was given, ``[N]``.
+        classes: Their names.
+    """
+    count, numbers = len(classes), torch.cat([labels.flatten(), predicted.flatten()]).cpu()
+    if labels.shape != predicted.shape or numbers.is_floating_point() or ((numbers < 0) | (numbers >= count)).any():
+        raise ValueError(f"labels and predicted must be as many class numbers, below {count}. Use logits.argmax(1).")
+    table = (labels * count + predicted).flatten().cpu().bincount(minlength=count**2).view(count, count)
+    shares, side = 100 * table / table.sum(1, keepdim=True).clamp_min(1), min(3.5 + 0.25 * count, 30)
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(shares.numpy(), "Blues", vmin=0, vmax=100), shrink=0.7, label="share of the class (%)")
+    for row, column in table.nonzero().tolist():
+        colour = "white" if shares[row, column] > 50 else "black"
+        axes.text(column, row, str(int(table[row, column])), ha="center", va="center", color=colour, size=8)
+    axes.set_xticks(range(count), list(map(plain, classes)), rotation=60, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(count), list(map(plain, classes)))
+    axes.set(xlabel="predicted", ylabel="true")
+    return figure

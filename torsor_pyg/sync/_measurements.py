@@ -1,0 +1,72 @@
+"""From a graph's stored edges to its measurements, each of which an edge and its reverse share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..groups._base import Group
+from ..ops import check_indices
+from ..potentials._check import describe, explain_reverse
+from ..potentials._reverse import pair_edges
+from ..potentials._tensors import in_chunks
+from ..potentials._view import Potential
+from ._graph import Graph
+
+
+class Measurements(NamedTuple):
+    """On the CPU, in float64, and differentiable.
+
+    Attributes:
+        first: The stored edge that gives each measurement its direction.
+        second: Its reverse or, where it has none of its own, the same again.
+        owner: Each stored edge's measurement.
+    """
+
+    u: Tensor
+    v: Tensor
+    first: Tensor
+    second: Tensor
+    owner: Tensor
+    num_nodes: int
+
+    @classmethod
+    def of(cls, potential: Potential, *, one_way: bool = False) -> "Measurements":
+        """Unless ``one_way``, refuse an edge that lacks its reverse."""
+        edge_index, psi = potential.edge_index.cpu(), potential.psi.detach().cpu()
+        check_indices(edge_index, potential.num_nodes)
+        partner, twin, error = pair_edges(edge_index, psi, potential.group)
+        if error.any() and not one_way:
+            raise ValueError(explain_reverse(edge_index, psi.double(), error))
+        if (twin < 0).any() and not one_way:
+            raise ValueError(
+                f"Synchronization needs both directions, but {describe(edge_index, int(twin.argmin()))} has no "
+                "reverse. Apply torsor_pyg.transforms.ToUndirected first."
+            )
+        edges = torch.arange(len(partner))
+        partner = torch.where(partner < 0, edges, partner)
+        first, owner = (edges <= partner).nonzero()[:, 0], ((edges <= partner).cumsum(0) - 1)[edges.minimum(partner)]
+        return cls(edge_index[0, first], edge_index[1, first], first, partner[first], owner, potential.num_nodes)
+
+    def rotations(self, psi: Tensor, group: Group) -> Tensor:
+        """The mean of the two directions, without the rounding of its storage."""
+        psi = psi.cpu()
+
+        def merge(first: Tensor, second: Tensor) -> Tensor:
+            forward, backward = psi.index_select(0, first).double(), psi.index_select(0, second).double()
+            return group._refine(torch.where((first == second)[:, None, None], forward, (forward + backward.mT) / 2))
+
+        return in_chunks(merge, self.first, self.second)
+
+    def weights(self, weight: Tensor | None) -> Tensor:
+        """Half of the sum over each measurement's stored edges."""
+        stored = torch.ones(len(self.owner), dtype=torch.float64) if weight is None else weight.cpu().double()
+        return stored.new_zeros(len(self.first)).index_add(0, self.owner, stored / 2)
+
+    def graph(self, blocks: np.ndarray, weight: Tensor) -> tuple[Graph, np.ndarray]:
+        """The graph of the measurements that tie two nodes together, and which those are."""
+        kept = ((weight > 0) & (self.u != self.v)).numpy()
+        columns = (self.u.numpy(), self.v.numpy(), blocks, weight.detach().numpy())
+        u, v, blocks, weights = columns if kept.all() else (column[kept] for column in columns)
+        return Graph.of(u, v, blocks, weights, self.num_nodes), kept

@@ -1,0 +1,79 @@
+"""The frames that fit some measurements best: the solvers, between torch's tensors."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..groups._orthogonal import Orthogonal
+from . import _robust, _staircase
+from ._graph import Graph
+from ._implicit import differentiable
+from ._measurements import Measurements
+
+
+class Outliers(NamedTuple):
+    """The settings of the robust mode: the angle at which a weight is a quarter, and a mask of measurements."""
+
+    angle: float
+    trusted: Tensor
+
+    @property
+    def scale(self) -> float:
+        return 8 * math.sin(self.angle / 2) ** 2
+
+    def weights(self, squares: Tensor) -> Tensor:
+        return torch.where(self.trusted, 1, _robust.weights(squares, self.scale))
+
+
+def residuals(frames: Tensor, edges: Measurements, psi: Tensor) -> Tensor:
+    """‖g_u - ψ g_v‖² for each measurement."""
+    return (frames.index_select(0, edges.u) - psi @ frames.index_select(0, edges.v)).square().sum((1, 2))
+
+
+def angle(squares: Tensor) -> Tensor:
+    """The angle of the plane rotation that is that far from the identity, in the squared Frobenius norm."""
+    return 2 * (squares.detach() / 8).clamp(0, 1).sqrt().asin()
+
+
+def fit_frames(
+    edges: Measurements,
+    psi: Tensor,
+    weight: Tensor,
+    group: Orthogonal,
+    start: Tensor | None = None,
+    outliers: Outliers | None = None,
+    solver: _staircase.Solver = "auto",
+) -> tuple[Tensor, Graph, _staircase.Solution]:
+    """Differentiable frames, the graph that was solved, and the bounds and verdicts of its components."""
+    # Plane rotations as complex numbers are faster, and their relaxation is tighter. Their squares are half as large.
+    planar = group.special and group.dim == 2
+    scale = 2 if planar else 1
+
+    def encode(matrices: Tensor) -> np.ndarray:
+        values = matrices.detach().contiguous().numpy()
+        return values[:, :1, :1] + 1j * values[:, 1:, :1] if planar else values
+
+    (graph, kept), x = edges.graph(encode(psi), weight), None if start is None else encode(start)
+    if outliers is not None:
+        trusted, width = outliers.trusted.numpy()[kept], outliers.scale / scale
+        x = _robust.solve(graph, x, trusted, width, special=group.special, solver=solver)
+        graph = replace(graph, weight=graph.weight * np.where(trusted, 1, _robust.weights(graph.residuals(x), width)))
+    solution = _staircase.solve(graph, x, special=group.special, solver=solver)
+    x = solution.x
+    frames = torch.from_numpy(np.block([[x.real, -x.imag], [x.imag, x.real]]) if planar else x)
+
+    if torch.is_grad_enabled() and (psi.requires_grad or weight.requires_grad):
+        inside = torch.from_numpy(graph.component)[edges.u] == torch.from_numpy(graph.component)[edges.v]
+
+        def cost(frames: Tensor, psi: Tensor, weight: Tensor) -> Tensor:
+            squares = residuals(frames, edges, psi)
+            if outliers is not None:
+                squares = torch.where(outliers.trusted, squares, _robust.loss(squares, outliers.scale))
+            return (weight * inside * squares).sum()
+
+        frames = differentiable(frames, cost, [psi, weight], graph, None if solver == "auto" else solver == "iterative")
+    return frames, graph, solution._replace(bound=scale * solution.bound)
