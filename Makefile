@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs install-check lowest
 
 demo: .venv/installed
 	$(BIN)/torsor demo
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -n 2
 
 lint: .venv/installed
@@ -14,6 +14,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+install-check lowest:
+	PYTHON=$(PYTHON) .ci/$@
 
 # torch goes in first and pinned, so that no other package picks a build for it.
 .venv/installed: pyproject.toml

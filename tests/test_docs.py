@@ -1,34 +1,89 @@
-import json
+import importlib
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import nbformat
 import pytest
+import torch
+from nbclient import NotebookClient
+
+from torsor_pyg import cli
+
+from .pictures import photograph, save
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    path.name: re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-}
-PAGES |= {
-    path.name: [
-        "".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCKS = {
+    name: [
+        block
+        for block in re.findall(r"^```(\S*)\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+        if block[0] not in ("text", "{toctree}")
     ]
-    for path in ROOT.glob("notebooks/*.ipynb")
+    for name, path in PAGES.items()
 }
 
 
-@pytest.mark.parametrize("page", sorted(name for name, blocks in PAGES.items() if blocks))
-def test_a_pages_code_runs_and_its_assertions_hold(page, shapes, tmp_path, monkeypatch):
-    (tmp_path / "data" / "ModelNet10").mkdir(parents=True)
+@pytest.fixture
+def workplace(shapes, tmp_path, monkeypatch):
+    """The files that the manual speaks of."""
     for name in ("chair", "table"):
-        (tmp_path / "data" / "ModelNet10" / name).symlink_to(shapes / name)
+        shutil.copytree(shapes / name, tmp_path / "data/ModelNet10" / name)
+        shutil.copytree(shapes / name / "train", tmp_path / "shapes" / name)
+        for mesh in sorted((shapes / name / "train").iterdir())[:3]:
+            _, image = photograph(mesh, tmp_path / "photos" / name / mesh.stem, "images.txt", 3)
+            for number, view in enumerate(image):
+                save(tmp_path / "views" / name / f"{mesh.stem}_v{number}.png", view)
+    shutil.copy(shapes / "chair/test/chair_test_000.off", tmp_path / "query.off")
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(PAGES[page])
-    assert "assert" in code
-    exec(compile(code, page, "exec"), {"__name__": "__main__"})
+    torch.manual_seed(0)
+
+
+def run_command(program, *arguments):
+    if program == "torsor":
+        assert cli.main([*arguments, *["--epochs", "1", "--batch-size", "4"] * (arguments[0] == "train")]) == 0
+    elif program == "pip":  # Without the dependencies, which `make install-check` covers.
+        source = shutil.copytree(
+            ROOT, "clone", ignore=shutil.ignore_patterns(".*", "build", "data", "runs", "*.egg-info", "__pycache__")
+        )
+        alone = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", "../site"]
+        subprocess.run([sys.executable, "-m", "pip", *arguments, *alone], cwd=source, check=True)
+        assert Path("site/torsor_pyg/py.typed").exists() and Path("site/bin/torsor").exists()
+    else:  # What CI itself runs.
+        assert shlex.join([program, *arguments]) in (ROOT / ".ci/run").read_text().splitlines()
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_a_pages_code_runs_and_its_assertions_hold(page, workplace):
+    scope = {"__name__": "__main__"}
+    assert any("assert" in code for _, code in BLOCKS[page])
+    for language, code in BLOCKS[page]:
+        if language == "sh":
+            for line in code.splitlines():
+                run_command(*shlex.split(line, comments=True))
+        else:
+            exec(compile(code, page, "exec"), scope)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES.values():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_map_of_the_paper_names_real_code_and_tests():
+    text, tests = PAGES["paper-map.md"].read_text(), "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+    for package, name in re.findall(r"`(\w+)\.(\w+)`", text):
+        assert name in importlib.import_module(f"torsor_pyg.{package}").__all__

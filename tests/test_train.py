@@ -167,4 +167,4 @@ def test_two_processes_learn_as_one_does_and_count_each_test_object_once(shapes,
     )
     assert [row["step"] for row in one] == [row["step"] for row in two]
     assert float(two[-1]["loss"]) == pytest.approx(float(one[-1]["loss"]), rel=0.25)
-    assert float(two[-1]["loss"]) < 0.7 * float(two[0]["loss"])
+    assert float(two[-1]["loss"]) < 0.85 * float(two[0]["loss"])

@@ -25,7 +25,7 @@ def plot_learning_curves(*runs: str | os.PathLike[str]) -> Figure:
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.grid(alpha=0.3)
-    axes.legend(axes.lines, [plain(run, 32) for run in runs])
+    axes.legend(axes.lines, [plain(Path(run).absolute().name) for run in runs])
     return figure
 
 

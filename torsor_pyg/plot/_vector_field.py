@@ -44,7 +44,7 @@ def plot_vector_field(data: Data, vectors: Tensor, *, azimuth: float = -60, elev
     shown = np.random.default_rng(0).permutation(len(pos))[: 2 * _MAX_ARROWS]
     shown = shown[[not _hidden(pos[i], corners, normals[:, 2]) for i in shown]][:_MAX_ARROWS]
     lengths = np.linalg.norm(world, axis=1)
-    spacing = 0.7 * np.ptp(pos[:, :2], axis=0).max() / max(len(shown), 16) ** 0.5
+    spacing = 0.9 * np.ptp(pos[:, :2], axis=0).max() / max(len(shown), 16) ** 0.5
     scale = (np.quantile(lengths, 0.9) or lengths.max() or 1) / spacing
     style = {"angles": "xy", "scale_units": "xy", "scale": scale, "width": 0.003, "clim": (0, lengths.max() or 1)}
     arrows = axes.quiver(*pos[shown, :2].T, *world[shown, :2].T, lengths[shown], cmap="viridis_r", **style)

@@ -1,0 +1,10 @@
+project = "torsor_pyg"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+default_role = "py:obj"
+myst_heading_anchors = 3
+napoleon_custom_sections = ["Shapes"]
+napoleon_use_ivar = True
+autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_inherit_docstrings = False
+autodoc_typehints = "none"
