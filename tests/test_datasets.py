@@ -182,7 +182,7 @@ def test_the_name_chooses_between_two_trees(root):
 
 
 @pytest.mark.parametrize(
-    "layout", ["{split}/{kind}/{name}.off", "wrapper/{kind}/{split}/{name}.OFF", "{kind}/{split}/{name}/model.off"]
+    "layout", ["{split}/{kind}/{name}.off", "wrapper/{kind}/{split}ing/{name}.OFF", "{kind}/{split}/{name}/model.off"]
 )
 def test_split_folders_in_any_place_give_the_same_splits(root, tmp_path, layout):
     for path in root.glob("*/*/*.off"):
@@ -206,3 +206,16 @@ def test_without_split_folders_a_fifth_of_each_class_is_the_test_split(root, tmp
     shutil.copytree(root / "mug/test", root / "mug/val")
     with pytest.warns(UserWarning, match="Skipped 2 objects outside"):
         assert len(MeshMultiView(root, num_views=2)) == 18
+
+
+def test_trains_are_a_class_twins_stay_together_and_other_formats_are_counted(root, tmp_path):
+    for path in root.glob("[cm]*/train/*.off"):
+        folder = tmp_path / "toys" / path.parts[-3].replace("chair", "train")
+        folder.mkdir(parents=True, exist_ok=True)
+        for suffix in (".off", ".OFF"):
+            shutil.copy(path, folder / f"{path.stem}{suffix}")
+    (folder / "other.fbx").touch()
+    with pytest.warns(UserWarning, match="Skipped 1 meshes in formats that cannot be read"):
+        train, test = (MeshMultiView(tmp_path / "toys", choice, 2) for choice in (True, False))
+    assert train.classes == ["mug", "train"] and len(test) == 4
+    assert not {path.stem for path in train.paths} & {path.stem for path in test.paths}

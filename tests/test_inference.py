@@ -1,6 +1,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -65,3 +66,18 @@ def test_other_files_are_refused_and_run_no_code(tmp_path):
         with pytest.raises(ValueError, match=message):
             Checkpoint.load(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_of_numpy_values_loads_and_an_unusable_one_is_not_written(tmp_path):
+    Checkpoint(MVCNN(np.int64(2)), list(np.array(["a", "b"])), {"rig": np.eye(3)[None], "mode": np.str_("depth")}).save(
+        tmp_path / "a.pt"
+    )
+    assert Checkpoint.load(tmp_path / "a.pt").classes == ["a", "b"]
+    for classes, views, cause in (
+        ("aa", {}, "2 different"),
+        ("ab", {"views": 4}, "num_views"),
+        ("ab", {"mode": "shaded"}, "depth=False"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            Checkpoint(MVCNN(2), list(classes), views).save(tmp_path / "b.pt")
+    assert not (tmp_path / "b.pt").exists()

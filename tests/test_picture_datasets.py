@@ -150,3 +150,13 @@ def test_the_command_learns_from_pictures_without_depth(shapes, tmp_path, kind, 
     assert all("table" in path.name for path in matches) and len(plot_retrieval(found).axes) == 3
     with pytest.raises(ValueError, match="model of their own kind"):
         checkpoint.predict(meshes[0])
+
+
+def test_objects_that_are_no_posed_photographs_are_counted(chair, tmp_path):
+    for name in ("posed", "failed"):
+        photograph(chair, tmp_path / "a" / name, "images.txt", 2)
+    shutil.rmtree(tmp_path / "a/failed/sparse")
+    shutil.copy(chair, tmp_path / "a")
+    with pytest.warns(UserWarning) as caught:
+        assert len(PhotoMultiView(tmp_path, None)) == 1
+    assert "no pose file" in str(caught[0].message) and "Skipped 1 meshes" in str(caught[1].message)

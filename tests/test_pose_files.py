@@ -214,3 +214,17 @@ def test_a_mutated_file_gives_valid_poses_or_a_clear_error(read, name, draws):
     else:
         matrices = data.edge_psi if "g2o" in name else data.basis
         assert matrices.isfinite().all() and ((matrices.det() - 1).abs() < 1e-9).all()
+
+
+def test_writing_keeps_lone_nodes_and_the_cost_of_one_sided_weights(tmp_path):
+    data = measured(complete(4)[0], 6).update({"edge_weight": torch.rand(12)})
+    write_g2o(tmp_path / "a.g2o", data)
+    again = read_g2o(tmp_path / "a.g2o", weights=True)
+    assert again.num_nodes == 6 and float(synchronize(again).cost) == pytest.approx(float(synchronize(data).cost))
+
+
+def test_the_other_parts_of_a_colmap_model_are_refused(tmp_path):
+    (tmp_path / "points3D.txt").write_text("1 1.2 0.3 4.5 120 130 140 0.7 1 5 2 9\n")
+    for path, cause in ((tmp_path / "points3D.txt", "images.txt beside it"), (tmp_path, "a folder")):
+        with pytest.raises(ValueError, match=cause):
+            read_colmap(path)

@@ -45,10 +45,13 @@ def test_cached_maps_replace_the_encoder_and_follow_its_weights(saved, shapes, m
     assert relative_error(data.feature_map, encoder(data.image)) < 1e-3
     plain = model(data.clone().update({"feature_map": None})).logits
     with monkeypatch.context() as patch:
-        patch.setattr(encoder, "forward", None)
+        patch.setattr(encoder, "forward", lambda image, run=encoder.forward: run(image[:1]))
         assert relative_error(model(data).logits, plain) < 1e-2
 
-    torch.nn.init.normal_(next(encoder.parameters()))
+    for parameter in encoder.parameters():
+        torch.nn.init.normal_(parameter)
+    with pytest.raises(ValueError, match="not what this encoder makes"):
+        model(data)
     assert not torch.equal(*(d.fixed_views(2)[3].feature_map for d in (dataset.with_features(encoder), cached)))
     for stale in (lambda: dataset.with_features(PretrainedEncoder(saved)), lambda: TorsorCNN(8)(data)):
         with pytest.raises(ValueError, match="frozen"):

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import lightning
 import pytest
 import torch
 from lightning.pytorch.loggers import CSVLogger
@@ -21,6 +20,7 @@ from torsor_pyg.render._depth import back_project
 from torsor_pyg.train import TrainConfig, fit
 from torsor_pyg.train._batches import RandomBatches, augment
 from torsor_pyg.train._data import load_splits
+from torsor_pyg.train._module import Classifier
 from torsor_pyg.train._muon import _orthogonalize
 
 QUICK = TrainConfig(epochs=2, views=3, stored_views=6, num_layers=1, validation=0.34, batch_size=16)
@@ -78,17 +78,16 @@ def test_a_diverged_run_leaves_no_model(shapes, tmp_path):
     assert not (tmp_path / "model.pt").exists()
 
 
-class Kill(lightning.Callback):
-    def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step == 11:
+def test_a_killed_run_resumes_to_the_very_weights_of_a_whole_one(shapes, tmp_path, monkeypatch):
+    def kill(module, *_):
+        if module.global_step == 11:
             raise KeyboardInterrupt
 
-
-def test_a_killed_run_resumes_to_the_very_weights_of_a_whole_one(shapes, tmp_path):
     config, whole, cut = replace(QUICK, frustration=0.1, triplet=0.1), tmp_path / "whole", tmp_path / "cut"
     fit(shapes, whole, config, progress=False)
-    with pytest.raises(KeyboardInterrupt):
-        fit(shapes, cut, config, callbacks=[Kill()], progress=False)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Classifier, "on_train_batch_end", kill)
+        fit(shapes, cut, config, progress=False)
     with pytest.raises(ValueError, match="unfinished run with seed=0"):
         fit(shapes, cut, replace(config, seed=1))
     state = torch.load(cut / "resume.ckpt", weights_only=True)

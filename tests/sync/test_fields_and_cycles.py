@@ -63,6 +63,7 @@ def test_smoothing_has_gradients_and_refuses_bad_input():
         (lambda: smooth(data, torch.ones(4, 3)), "no type"),
         (lambda: smooth(data, torch.ones(5, 3), "1x1o"), "each of 4 nodes"),
         (lambda: smooth(data, torch.ones(4, 3), "1x1o", strength=-1), "0 or more"),
+        (lambda: smooth(data.edge_subgraph(torch.arange(6)), torch.ones(4, 3), "1x1o"), "ToUndirected"),
         (lambda: least_frustrated(data, "1x1o", 13), "from 1 to 12"),
     ):
         with pytest.raises(ValueError, match=advice):

@@ -224,3 +224,17 @@ def test_bad_input_is_refused(change, options, advice):
     data = measured(*complete(4))
     with pytest.raises(ValueError, match=advice):
         synchronize(data.update(change(data)), **options)
+
+
+def test_a_bridge_too_light_for_rounding_gets_a_warning_and_a_light_outlier_none(recwarn):
+    data = measured(torch.tensor([[0, 1, 2, 2], [1, 2, 0, 3]]), 4)
+    synchronize(data.update({"edge_weight": torch.tensor([1e-16, 1, 1, 1]).repeat(2)}))
+    assert synchronize(data.update({"edge_weight": torch.tensor([1, 1, 1, 1e-9]).repeat(2)})).residuals[3] < 1e-4
+    assert not recwarn
+    with pytest.warns(UserWarning, match="Clamp the weights"):
+        synchronize(data.update({"edge_weight": torch.tensor([1, 1, 1, 1e-16]).repeat(2)}))
+
+
+def test_poses_without_their_group_are_told_its_name():
+    with pytest.raises(ValueError, match="group = 'SE3'"):
+        synchronize(measured(*complete(3), "SE3").update({"group": None}))

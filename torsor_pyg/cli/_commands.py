@@ -46,11 +46,11 @@ def train(
 
 def evaluate(run: str, plot: str | None = None, **options: Any) -> None:
     """Measure a run's accuracy and retrieval mAP on the test split."""
-    from ..inference import _metrics
+    from ..inference import _evaluate, _metrics
     from ..inference._run import open_run
 
     draw, (checkpoint, dataset) = _drawer(plot, "plot_confusion"), open_run(run, **options)
-    prediction, labels = _metrics.predict(checkpoint.model, dataset)
+    prediction, labels = _evaluate.predict(checkpoint.model, dataset)
     print(f"Test: {_scores(_metrics.scores(prediction, labels))}")
     draw(labels, prediction.logits.argmax(1), checkpoint.classes)
 
@@ -105,14 +105,14 @@ def retrieve(
 def sync(file: str, out: str | None = None, plot: str | None = None, worst: int = 5, **options: Any) -> None:
     """Synchronize a pose graph's rotations, with a certificate, and fit its positions."""
     from ..io._g2o_writer import replace_vertices
-    from ..sync._pose_graph import solve_file, worst_edges
+    from ..sync._pose_graph import count_components, solve_file, worst_edges
 
     _check_least("--worst", worst, 0)
     source, draw = Path(file).expanduser(), _drawer(plot, "plot_frustration")
     if out and Path(out).expanduser().resolve() == source.resolve():
         raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
     data, result = solve_file(source, **options)
-    print(f"{data.num_nodes} poses, {data.num_edges // 2} edges, {data.group}")
+    print(f"{data.num_nodes} poses, {data.num_edges // 2} edges, {count_components(data)} component(s), {data.group}")
     print(f"Cost of the rotations: {result.cost:.9g}")
     verdict = "certified globally optimal" if result.certified else "not certified"
     basis = ", from an estimated eigenvalue" * bool(result.estimated)

@@ -102,13 +102,15 @@ def _posed_pictures(folder: Path) -> dict[Path, np.ndarray]:
             )
             if len(found) > 1 or (found and not np.allclose(posed.setdefault(found[0], rotation), rotation)):
                 raise ValueError(
-                    f"In {file}, {given!r} does not name one picture with one pose. Give its whole path, once."
+                    f"In {file}, {given!r} does not name one picture with one pose: it fits "
+                    f"{', '.join(map(str, found))}. Give its whole path, once."
                 )
             if not found:
                 missing.append(given)
     if not posed:
         raise ValueError(
-            f"None of the pictures that {file} names, such as {missing[0]!r}, is in {folder}. Copy them there."
+            f"None of the pictures that {file} names, such as {missing[0]!r}, is in {folder}. Copy them there, or move "
+            "the model to sparse/0 in the object's folder."
         )
     if missing:
         warnings.warn(

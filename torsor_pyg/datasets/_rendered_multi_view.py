@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from ..potentials._check import choose
+from .._options import choose
 from ..render._rigs import RIGS
 from ._multi_view import MultiView
 from ._pictures import Colour, PictureRecipe
@@ -89,12 +89,15 @@ class RenderedRecipe(PictureRecipe):
             raise ValueError(
                 f"num_views is {self.num_views}, but the objects have {count} pictures each. Ask for fewer."
             )
-        for source in sources:
-            numbers = [key[1] for key in map(numbering, source.files) if key]
-            if numbers != list(range(numbers[0], numbers[0] + count)):
+        runs = [[key[1] for key in map(numbering, source.files) if key] for source in sources]
+        first = statistics.mode(numbers[0] for numbers in runs)
+        for source, numbers in zip(sources, runs, strict=True):
+            start = numbers[0] if self.ring else first  # A ring may start anywhere, since only relative poses count.
+            if numbers != list(range(start, start + count)):
                 raise ValueError(
-                    f"The rig has {count} cameras, so {source.path} must start a run of {count} consecutive numbers, "
-                    f"but its run has {len(numbers)}, from {numbers[0]} to {numbers[-1]}. Restore or remove the object."
+                    f"The rig has {count} cameras, so {source.path} must start a run of {count} consecutive numbers "
+                    f"from {start}, but its run has {len(numbers)}, from {numbers[0]} to {numbers[-1]}. Restore, "
+                    "renumber or remove the object."
                 )
         rotations = rig_rotations(self.rig, count)
         rotations = rotations[[-i for i in range(count)]] if self.clockwise else rotations

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,8 @@ KINDS: dict[Kind, str] = {
     "meshes": f"meshes ({', '.join(PARSERS)})",
     "rendered": "numbered pictures",
 }
-_MODEL_FOLDERS = ("", "sparse", "sparse/0", "colmap/sparse/0")
+_MODEL_FOLDERS = ("", "sparse", "sparse/0", "colmap/sparse", "colmap/sparse/0")
+_OTHER_MESHES = (".3ds", ".3mf", ".blend", ".dae", ".fbx", ".gltf", ".step", ".stp", ".usd", ".usdz", ".wrl")
 _MAX_DEPTH = 10
 
 
@@ -79,6 +81,7 @@ def find_sources(root: Path, kind: Kind | None = None) -> tuple[Kind, list[Sourc
     if not root.exists():
         raise ValueError(f"There is no folder or file {root}. Check the path.")
     found: dict[Kind, list[Source]] = defaultdict(list)
+    unread, unposed = [], []
     for folder, files in walk(root) if root.is_dir() else [(root.parent, entries(root.parent))]:
         if found["photos"] and folder.is_relative_to(found["photos"][-1].path):
             continue
@@ -86,6 +89,9 @@ def find_sources(root: Path, kind: Kind | None = None) -> tuple[Kind, list[Sourc
             found["photos"].append(Source(folder, ()))
             continue
         found["meshes"] += [Source(path, (path,)) for path in files if path.suffix.lower() in PARSERS]
+        stems = {path.stem for path in files if path.suffix.lower() in PARSERS}
+        unread += [path for path in files if path.suffix.lower() in _OTHER_MESHES and path.stem not in stems]
+        unposed += [folder] * (folder != root and sum(path.suffix.lower() in SUFFIXES for path in files) > 1)
         runs = defaultdict(list)
         for (prefix, _), path in sorted((key, path) for path in files if (key := numbering(path))):
             runs[prefix].append(path)
@@ -94,7 +100,18 @@ def find_sources(root: Path, kind: Kind | None = None) -> tuple[Kind, list[Sourc
         found = {key: [source for source in found[key] if root in source.files] for key in KINDS}
     present = [key for key in KINDS if found[key]]
     if kind in present or (present and kind is None):
-        return kind or present[0], found[kind or present[0]]
+        kind = kind or present[0]
+        passed_over = {
+            ("meshes", "meshes in formats that cannot be read"): unread,
+            ("photos", "folders of pictures that have no pose file"): unposed,
+            ("photos", "meshes, since this is read as photographs"): [source.path for source in found["meshes"]],
+        }
+        for (when, what), paths in passed_over.items():
+            if when == kind and paths and root.is_dir():
+                warnings.warn(f"Skipped {len(paths)} {what}, such as {paths[0]}.", stacklevel=1)
+        return kind, found[kind]
     wanted = KINDS[kind] if kind else ", ".join(KINDS.values())
     instead = f" It has {KINDS[present[0]]}, which need a dataset or a model of their own kind." if present else ""
+    if pose_files(root.parent):
+        instead = f" For these photographs, give their whole folder, {root.parent}."
     raise ValueError(f"Found no {wanted} at {root}.{instead}")

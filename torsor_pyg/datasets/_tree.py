@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +15,17 @@ from ..io._mesh import PARSERS
 from ._sources import Source, entries
 
 SPLITS = ("train", "test")
-_OTHER_SPLITS = ("val", "valid", "validation")
 _TEST_SHARE = 0.2
 
 
+def _split(name: str) -> str | None:
+    """Which split a folder's name stands for, if any."""
+    match = re.fullmatch(r"(train|test|val)(?:ing|id|idation)?(?:[-_ ]?(?:set|data))?", name.lower())
+    return match[1] if match else None
+
+
 def _split_folders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.name.lower() in SPLITS and path.is_dir()]
+    return [path for path in entries(folder) if _split(path.name) in SPLITS and path.is_dir()]
 
 
 def class_folders(tree: Path) -> list[Path]:
@@ -40,25 +47,35 @@ def only_tree(root: Path, trees: list[Path]) -> Path:
 
 
 def hold_out(paths: Sequence[Path], labels: Tensor, share: float, least: int = 0) -> Tensor:
-    """A mask of that share of each class, but never all of it. A hash of the names decides, so no seed can."""
-    hashes = [hashlib.sha256(os.fsencode(path.name)).digest() for path in paths]
+    """A mask of that share of each class, but never all of it. A hash of the names decides, so no seed can.
+
+    One mesh in several formats stays on one side.
+    """
     held = torch.zeros(len(paths), dtype=torch.bool)
     for label in labels.unique():
-        members = sorted((labels == label).nonzero()[:, 0].tolist(), key=hashes.__getitem__)
-        held[members[: min(max(least, round(share * len(members))), len(members) - 1)]] = True
+        objects = defaultdict(list)
+        for i in (labels == label).nonzero()[:, 0].tolist():
+            objects[paths[i].with_suffix("") if paths[i].suffix.lower() in PARSERS else paths[i]].append(i)
+        ranked = sorted(objects.values(), key=lambda files: hashlib.sha256(os.fsencode(paths[files[0]].name)).digest())
+        held[[i for files in ranked[: min(max(least, round(share * len(ranked))), len(ranked) - 1)] for i in files]] = (
+            True
+        )
     return held
 
 
 def read_tree(root: Path, sources: list[Source], train: bool | None) -> tuple[list[str], list[Source], list[int]]:
     """The sorted classes, and one split's objects with their labels."""
     tree = _descend(root, sources)
-    placed = [(source, *_place(tree, source.path)) for source in sources]
+    tops = {parts[0] for parts in _folders(tree, sources) if parts}
+    # Alone among other names, "train" is the vehicle.
+    vehicle = len(tops) > 1 and [name.lower() for name in tops if _split(name)] == ["train"]
+    placed = [(source, *_place(tree, source.path, vehicle)) for source in sources]
     has_splits = any(split in SPLITS for _, _, split in placed)
     usable = [row for row in placed if row[1] is not None and (row[2] in SPLITS or not has_splits or train is None)]
     if not usable:
         raise ValueError(f"The objects in {tree} lie in no class folder. Lay them out as <class>/<object>.")
     if strays := sorted({row[0].path for row in placed} - {row[0].path for row in usable}):
-        where = "<class>/train and <class>/test" if has_splits else "the class"
+        where = "a class's train and test" if has_splits else "the class"
         warnings.warn(f"Skipped {len(strays)} objects outside {where} folders, such as {strays[0]}.", stacklevel=4)
 
     classes = sorted({str(name) for _, name, _ in usable} | {folder.name for folder in class_folders(tree)})
@@ -71,7 +88,8 @@ def read_tree(root: Path, sources: list[Source], train: bool | None) -> tuple[li
     split = "train" if train else "test"
     if not chosen:
         raise ValueError(
-            f"{tree} has no objects in its {split} split. Add some, or do without it (for `torsor train`, --no-test)."
+            f"{tree} has no objects in its {split} split. Add some, name a val folder test, or do without it (for "
+            "`torsor train`, --no-test)."
         )
     if empty := sorted(set(classes) - {classes[label] for label in labels[chosen].tolist()}):
         warnings.warn(f"The {split} split under {tree} has no objects of {', '.join(empty)}.", stacklevel=4)
@@ -80,21 +98,28 @@ def read_tree(root: Path, sources: list[Source], train: bool | None) -> tuple[li
     return classes, named, labels[chosen].tolist()
 
 
+def _folders(root: Path, sources: list[Source]) -> set[tuple[str, ...]]:
+    return {source.path.relative_to(root).parts[:-1] for source in sources if source.path.is_relative_to(root)}
+
+
 def _descend(root: Path, sources: list[Source]) -> Path:
     """Go down through folders that only wrap the dataset, as an archive's does."""
-    folders = {source.path.relative_to(root).parts[:-1] for source in sources if source.path.is_relative_to(root)}
+    folders = _folders(root, sources)
     first, second = ({parts[level] for parts in folders if len(parts) > level} for level in (0, 1))
-    splits = {name for name in first | second if name.lower() in SPLITS + _OTHER_SPLITS}
+    splits = {name for name in first | second if _split(name)}
     by_split = second <= splits and len({parts[2] for parts in folders if len(parts) > 2}) > 1
     if len(first) == 1 and not first & splits and (second - splits or by_split):
         return _descend(root / first.pop(), sources)
-    if not splits and (deeper := {parts[0] for parts in folders if parts[2:] and parts[2].lower() in SPLITS}):
+    if not splits and (deeper := {parts[0] for parts in folders if parts[2:] and _split(parts[2]) in SPLITS}):
         only_tree(root, [root / name for name in sorted(first | deeper)])
     return root
 
 
-def _place(tree: Path, path: Path) -> tuple[str | None, str | None]:
+def _place(tree: Path, path: Path, class_first: bool) -> tuple[str | None, str | None]:
     """An object's class and split, from its first two folders in either order."""
-    folders = path.relative_to(tree).parts[:-1][:2] if path.is_relative_to(tree) else ()
-    split = next((name for name in folders if name.lower() in SPLITS + _OTHER_SPLITS), None)
-    return next((name for name in folders if name != split), None), split and split.lower()
+    match path.relative_to(tree).parts[:-1] if path.is_relative_to(tree) else ():
+        case [first, *rest] if _split(first) and not class_first:
+            return next(iter(rest), None), _split(first)
+        case [first, *rest]:
+            return first, _split(rest[0]) if rest else None
+    return None, None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from tqdm.auto import tqdm
 
@@ -15,7 +16,7 @@ from ..datasets._recipe import Recipe
 from ..datasets._sources import find_sources
 from ..models import EMVN, MVCNN, Prediction, PretrainedEncoder, TorsorCNN
 from ..models._base import Model
-from ._metrics import outputs
+from ._evaluate import outputs
 from ._stored import load_stored, save_stored
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -51,16 +52,36 @@ class Checkpoint:
                 "A checkpoint holds one of the library's models on one of its encoders, since loading it runs no code. "
                 "Save the state_dict of any other."
             )
-        if not all(type(value) in (str, int, bool, type(None), torch.Tensor) for value in self.views.values()):
-            raise ValueError(f"views must hold only strings, whole numbers and tensors, got {self.views}.")
+        self._check()
         return {
             "model": kind,
-            "config": self.model._config,
+            "config": {key: _plain(value) for key, value in self.model._config.items()},
             "encoder": None if backbone is None else backbone._config,
             "state_dict": {key: value.cpu() for key, value in self.model.state_dict().items()},
-            "classes": list(self.classes),
-            "views": dict(self.views),
+            "classes": list(map(str, self.classes)),
+            "views": {key: _plain(value) for key, value in self.views.items()},
         }
+
+    def _check(self) -> None:
+        count, encoder = len(self.model.head.classes), self.model.encoder
+        if not len(self.classes) == len(set(self.classes)) == count:
+            raise ValueError(f"classes must be {count} different names, one for each logit, got {self.classes}.")
+        try:
+            recipe = self._recipe()
+        except (TypeError, KeyError):
+            raise ValueError(
+                "views takes kind ('meshes', 'photos' or 'rendered'), and its dataset's num_views, rig, direction, "
+                "rotated, seed, image_size, mode and neighbors. "
+                f"Got {self.views}."
+            ) from None
+        depth = recipe.settings["mode"] != "shaded" if recipe.kind == "meshes" else False
+        if (recipe.image_shape[0], depth) != (encoder.in_channels, encoder.depth):
+            raise ValueError(
+                f"These views need a model with in_channels={recipe.image_shape[0]} and depth={depth}. Give the kind "
+                "and mode that the model was trained on."
+            )
+        if isinstance(self.model, EMVN) and self.views.get("rig") is None:
+            raise ValueError("An EMVN's views need rig='icosahedral'.")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -93,6 +114,7 @@ class Checkpoint:
         }
 
     def _apply(self, paths: Paths, progress: bool) -> tuple[list[Path], Prediction]:
+        self._check()
         recipe, given = self._recipe(), [paths] if isinstance(paths, str | os.PathLike) else paths
         found = {
             source.path: source for path in given for source in find_sources(Path(path).expanduser(), recipe.kind)[1]
@@ -120,3 +142,12 @@ class Checkpoint:
 
     def _recipe(self, num_views: int | None = None) -> Recipe:
         return make_recipe(self.views | ({} if num_views is None else {"num_views": num_views}))
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and strings, or anything else that loading would refuse, must not get into a file."""
+    if isinstance(value, np.generic | np.ndarray):
+        return torch.tensor(value) if value.ndim else value.item()
+    if type(value) not in (str, int, float, bool, type(None), torch.Tensor):
+        raise ValueError(f"A checkpoint holds only strings, numbers and tensors, so it cannot hold {value!r}.")
+    return value

@@ -19,7 +19,9 @@ def load_stored(path: Path, kind: str, version: int, advice: str) -> dict[str, A
     if not path.is_file():
         raise ValueError(f"There is no {kind} at {path}. {advice}")
     content = load_plain(path)
-    if content.get("format") != f"torsor_pyg.{kind}" or not isinstance(content.get("version"), int):
+    if (found := str(content.get("format"))).startswith("torsor_pyg.") and found != f"torsor_pyg.{kind}":
+        raise ValueError(f"{path} is a {found.replace('.', ' ')}, and no {kind}. {advice}")
+    if found != f"torsor_pyg.{kind}" or not isinstance(content.get("version"), int):
         raise ValueError(f"{path} is damaged, or not a torsor_pyg {kind}. {advice}")
     check_version(path, content["version"], version)
     return content

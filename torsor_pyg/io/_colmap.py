@@ -37,6 +37,8 @@ def read_colmap(path: str | os.PathLike[str]) -> Data:
     """
     path = Path(path)
     with reading(path):
+        if path.stem.lower() in ("points3d", "cameras", "rigs", "frames"):  # A point's line can pass for an image's.
+            raise ValueError(f"it is another part of the model. Give the images{path.suffix} beside it.")
         content = path.read_bytes()
         images = _parse_binary(content) if path.suffix.lower() == ".bin" else _parse_text(decode(content), path)
         if not images:

@@ -14,6 +14,8 @@ MAX_BYTES = 2**31
 def reading(path: Path) -> Iterator[None]:
     """Refuse a file that is empty or too large, and put its name in front of any complaint about it."""
     try:
+        if path.is_dir():
+            raise ValueError("it is a folder. Give the file in it.")
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"it has {size} bytes, and the limit is {MAX_BYTES}. Simplify or split it.")
         if not size:

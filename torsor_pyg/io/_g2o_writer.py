@@ -23,13 +23,14 @@ def write_g2o(path: str | os.PathLike[str], data: Data, poses: Tensor | None = N
     """Write a pose graph, with one line for each edge and its reverse.
 
     Ids come from ``node_id`` where there is one. Information matrices are diagonal, and such that `read_g2o` gives
-    ``edge_weight`` and ``edge_translation_weight`` back. Rotations alone are written with no translation.
+    ``edge_weight`` and ``edge_translation_weight`` back, as the mean of the two directions. Rotations alone are written
+    with no translation.
 
     Args:
         path: The file.
         data: A potential in SO(2), SO(3), SE(2) or SE(3). A 3×3 potential is SO(3) unless ``group`` says ``"SE2"``.
         poses: The vertices, body to world, in the same group: `Synchronization.poses`. The default is ``data.basis``,
-            and with neither there are no vertex lines.
+            and with neither only nodes without edges get a vertex line.
     """
     potential = Potential.of(data)
     dim = {get_group(f"{kind}{dim}"): dim for dim in TAGS for kind in ("SO", "SE")}.get(potential.group)
@@ -42,13 +43,16 @@ def write_g2o(path: str | os.PathLike[str], data: Data, poses: Tensor | None = N
     if poses is not None:
         check_frames(poses, potential.group, "poses", potential.num_nodes)
         lines += _vertex_lines(ids, poses, dim)
+    elif lone := sorted(set(range(len(ids))) - set(potential.edge_index.unique().tolist())):
+        lines += _vertex_lines([ids[i] for i in lone], potential.group.identity(len(lone)), dim)
 
     twin = pair_edges(potential.edge_index, potential.psi, potential.group).partner.cpu()
     kept = (twin < 0) | (twin >= torch.arange(len(twin)))
     diagonal = np.ones((int(kept.sum()), FREEDOMS[dim]))
     for key, block, scale in (("edge_translation_weight", slice(dim), 1), ("edge_weight", slice(dim, None), dim - 1)):
         check_weights(data.get(key), signed=False)
-        diagonal[:, block] = scale * (data[key].detach().double().cpu()[kept, None].numpy() if key in data else 1)
+        weight = data.get(key, torch.ones(len(twin))).detach().double().cpu()
+        diagonal[:, block] = scale * ((weight + torch.where(twin < 0, weight, weight[twin])) / 2)[kept, None].numpy()
     information = (diagonal[:, None] * np.eye(FREEDOMS[dim]))[:, *np.triu_indices(FREEDOMS[dim])]
     rows = np.column_stack([_numbers(potential.psi.cpu()[kept], dim), information]).tolist()
     for (i, j), row in zip(potential.edge_index.cpu().T[kept].tolist(), rows, strict=True):

@@ -37,6 +37,8 @@ def read_image(path: Path, size: int, *, gray: bool) -> np.ndarray:
 def _shrink(image: Image.Image, size: int) -> np.ndarray:
     width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
     image.draft(None, (4 * width, 4 * height))
+    if image.mode == "I":
+        raise ValueError("its 32-bit numbers do not say what white is. Save it with 8 or 16 bits.")
     if image.mode[0] in "IF":  # Conversion to RGB would clip these.
         plane = Image.fromarray(np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535))
         return np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))[:, :, None].repeat(3, 2)

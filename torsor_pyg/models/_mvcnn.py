@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from .._options import choose
 from ..nn._cells import Cells
-from ..potentials._check import choose
 from ..reps import Rep
 from ._base import WIDTH, Encoding, Head, Model, ViewSummary
 

@@ -40,18 +40,18 @@ class PretrainedEncoder(nn.Module):
             if (family := families.get(architecture.get("model_type"))) is None:
                 raise OSError("it is neither a ResNet nor a DINOv2")
             config = family.config_class.from_dict(architecture)
-            self.network: Any = family(config) if _architecture else _download(family, source)
+            network: Any = family(config) if _architecture else _download(family, source)
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"Cannot load the encoder {name!r} ({str(error).splitlines()[0]}). Give {' or '.join(NAMES)}, with "
                 "access to the Hugging Face Hub, or the folder of a saved model."
             ) from None
         self.frozen, self._config = frozen, {"name": name, "frozen": frozen, "_architecture": dict(architecture)}
-        self._patches = config.model_type == "dinov2"
+        self.network, self._patches = network, config.model_type == "dinov2"
         if self._patches:
             self._stride, self.out_channels = config.patch_size, config.hidden_size
         else:
-            del self.network.encoder.stages[_RESNET_STAGES:]
+            del network.encoder.stages[_RESNET_STAGES:]
             self._stride, self.out_channels = 16, config.hidden_sizes[:_RESNET_STAGES][-1]
         for key, parameter in self.named_parameters():
             parameter.requires_grad_(not frozen and not key.endswith("mask_token"))

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
+from .._options import choose
 from ..groups._orthogonal import Orthogonal
 from ..ops import Edges, can_fuse, can_read, full_precision, transport, unpack
-from ..potentials._check import choose
 from ..potentials._forest import frames_to_root, spanning_forest
 from ..potentials._tensors import working_precision
 from ..potentials._view import Potential

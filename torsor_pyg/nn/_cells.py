@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..ops import full_precision
 from ..render._depth import back_project, surface_normals
 
 
@@ -99,8 +100,7 @@ class CellEncoder(nn.Module):
         image = image.to(next(self.mix.parameters()).dtype)
         surface = self._surface(image)
         if feature_map is not None:
-            if self.quarter_turns or not getattr(self.backbone, "frozen", False):
-                raise ValueError("A cached feature_map serves only a frozen encoder, without quarter_turns. Delete it.")
+            self._check_cached(image, feature_map)
             maps = [_at_least_eight(feature_map.to(image.dtype))]
         else:
             maps = self._turned_maps(image) if self.quarter_turns else self._maps(image, surface)
@@ -122,6 +122,20 @@ class CellEncoder(nn.Module):
         scalars = [position.norm(dim=1, keepdim=True), (position * normal).sum(1, keepdim=True), cover]
         features = torch.cat([*rows, 2 * torch.cat(scalars, 1)], 1)
         return Cells(self.mix(features), position, normal, share, index, (image.size(0), geometry.size(1)))
+
+    def _check_cached(self, image: Tensor, feature_map: Tensor) -> None:
+        if self.quarter_turns or not getattr(self.backbone, "frozen", False):
+            raise ValueError("A cached feature_map serves only a frozen encoder, without quarter_turns. Delete it.")
+        with full_precision(image):
+            fresh = self.backbone(image[:1])
+        if (
+            feature_map.shape != (len(image), *fresh.shape[1:])
+            or (feature_map[:1] - fresh).norm() > 0.02 * fresh.norm()
+        ):
+            raise ValueError(
+                "feature_map is not what this encoder makes of these images. Call with_features with this very "
+                "encoder, and do not transform the images."
+            )
 
     def _surface(self, image: Tensor) -> Tensor:
         """Each pixel's point, its normal, and whether the object covers it."""

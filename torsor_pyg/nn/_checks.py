@@ -6,9 +6,10 @@ import torch
 import torch_geometric
 from torch import Tensor
 
+from .._options import choose
 from ..groups import Group
 from ..ops import can_read, check_indices
-from ..potentials._check import check_shapes, check_values, check_weights, choose
+from ..potentials._check import check_shapes, check_values, check_weights
 from ..potentials._tensors import plain_index
 
 Check = Literal["first", "always", "never"]

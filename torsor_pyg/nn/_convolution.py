@@ -10,9 +10,9 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
+from .._options import choose
 from ..groups import Group
 from ..ops import can_fuse, full_precision, unpack
-from ..potentials._check import choose
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._block import parse_block

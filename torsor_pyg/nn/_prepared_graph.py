@@ -7,10 +7,11 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from .._options import choose
 from ..groups import Group
 from ..groups._base import contains
 from ..ops import can_fuse
-from ..potentials._check import check_shapes, choose
+from ..potentials._check import check_shapes
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ._checks import Checker

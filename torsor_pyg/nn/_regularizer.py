@@ -18,8 +18,9 @@ class FrustrationRegularizer(torch.nn.Module):
     """The frustration of an ordinary backbone's view features, to add to its loss. Give the optimiser its weights too.
 
     Features after a ReLU cannot turn with the camera, so a linear map first makes irreps of them, in sensor axes. The
-    loss is their normalised frustration: about 1 for unrelated views and 0 for views that agree. The batch's mean is
-    taken out first, so a bias changes nothing. Flipping or turning single images falsifies the poses.
+    loss is their normalised frustration: about 1 for unrelated views, and near 0 for views that agree. The batch's
+    mean is taken out first, so a bias changes nothing; with few objects, that leaves a floor above 0.
+    Flipping or turning single images falsifies the poses.
 
     Args:
         in_channels: The features' number of channels.
@@ -98,7 +99,7 @@ class FrustrationRegularizer(torch.nn.Module):
             rotations = self.rig.expand(len(x) // len(self.rig), -1, 3, 3)
         if not isinstance(rotations, Tensor) or rotations.dim() != 4:
             raise ValueError(
-                "rotations must be [B, V, 3, 3]. Cameras that all objects share go in rig=, when building."
+                "rotations must be a tensor [B, V, 3, 3]. Cameras that all objects share go in rig=, when building."
             )
         (objects, views), cameras = rotations.shape[:2], rotations.flatten(0, 1).to(x)
         check_frames(cameras, get_group("SO3"), "rotations", len(x), values=self._checker.due(x))

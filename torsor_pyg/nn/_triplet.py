@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.utils import scatter
 
+from .._options import choose
 from ..ops import full_precision
-from ..potentials._check import choose
 from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ._checks import Check, check_batch

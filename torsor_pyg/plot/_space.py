@@ -17,6 +17,9 @@ def axes_for(figure: Figure, points: np.ndarray, place: int = 111) -> Any:
     """Axes that fit the points, with one scale in every direction."""
     axes: Any = figure.add_subplot(place, projection="3d" if points.shape[1] == 3 else None)
     margin = 0.04 * np.ptp(points, axis=0).max() or 1
+    if points.shape[1] == 3:  # A thin box has no room for its ticks.
+        margin = np.maximum(margin, (0.4 * np.ptp(points, axis=0).max() - np.ptp(points, axis=0)) / 2)
+        axes.locator_params(nbins=4)
     limits = zip(points.min(0) - margin, points.max(0) + margin, strict=True)
     axes.set(**dict(zip(("xlim", "ylim", "zlim"), limits, strict=False)))
     axes.set_aspect("equal")

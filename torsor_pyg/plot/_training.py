@@ -18,7 +18,7 @@ def plot_learning_curves(*runs: str | os.PathLike[str]) -> Figure:
         raise ValueError("Give the folder of at least one run.")
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     titles = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)", "val_map": "Validation mAP (%)"}
-    for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+    for axes, (key, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
         for run in runs:
             rows = [row for row in read_curves(Path(run).expanduser()) if key in row]
             axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".")

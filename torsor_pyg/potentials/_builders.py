@@ -6,9 +6,10 @@ import roma
 import torch
 from torch import Tensor
 
+from .._options import choose
 from ..groups import Group, get_group
 from ..ops import can_read, check_indices
-from ._check import check_edge_index, choose, describe, diagnose, furthest
+from ._check import check_edge_index, describe, diagnose, furthest
 from ._tensors import plain_index, working_precision
 
 Absolute = Literal["world_to_node", "node_to_world"]

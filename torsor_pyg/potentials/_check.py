@@ -1,7 +1,5 @@
 """Checks of a potential given as tensors. Each error names the worst edge and its likely cause."""
 
-from typing import get_args
-
 import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
@@ -10,12 +8,6 @@ from ..groups import Group, get_group
 from ..ops import check_indices
 from ._reverse import pair_edges
 from ._tensors import CHUNK, plain_index, working_precision
-
-
-def choose(name: str, value: object, options: object, advice: str = "") -> None:
-    """Raise unless ``value`` is one of the values of the `Literal` ``options``."""
-    if value not in get_args(options):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(options)))}, got {value!r}.{advice}")
 
 
 def check_edge_index(edge_index: Tensor) -> None:
@@ -139,10 +131,10 @@ def diagnose(matrix: Tensor, group: Group, distance: float) -> str:
             "It is a sum of several, as PyG's ToUndirected and coalesce leave on edges that were already there. Use "
             "torsor_pyg.transforms.ToUndirected or Coalesce."
         )
-    elif any(larger.distance(matrix) < 0.01 for larger in _rigid_groups(group.dim)):
+    elif fitting := [larger for larger in _rigid_groups(group.dim) if larger.distance(matrix) < 0.01]:
         cause = (
-            "It is an exact motion, so the potential lies in a larger group. Use types of that group, or snap it to "
-            f"{group} with torsor_pyg.transforms.ProjectPotential."
+            f"It is an exact motion of {fitting[0]}. If the potential lies in that larger group, set data.group = "
+            f"'{fitting[0]}' and use its types. If not, snap it to {group} with torsor_pyg.transforms.ProjectPotential."
         )
     elif matrix.det() < 0 and torch.dist(matrix.T @ matrix, torch.eye(group.dim).to(matrix)) < 0.02:
         cause = f"It is a reflection. If that is meant, use the group 'O{group.dim}'; if not, one frame is left-handed."

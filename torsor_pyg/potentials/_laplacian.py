@@ -31,12 +31,16 @@ def connection_laplacian(data: Data, irreps: RepLike | None = None, *, normalize
         A sparse COO tensor of shape ``[N·dim, N·dim]``.
     """
     potential, weight, rep = read_typed(data, irreps)
+    require_reverses(potential)
+    return _assemble(potential._replace(psi=working_precision(potential.psi)), weight, rep, normalize)
+
+
+def require_reverses(potential: Potential) -> None:
     source, target = potential.edge_index
     one_way = ~torch.isin(source * potential.num_nodes + target, target * potential.num_nodes + source)
     if one_way.any():
         u, v = potential.edge_index[:, one_way][:, 0].tolist()
         raise ValueError(f"The edge {u} → {v} has no reverse. Apply torsor_pyg.transforms.ToUndirected first.")
-    return _assemble(potential._replace(psi=working_precision(potential.psi)), weight, rep, normalize)
 
 
 @torch.no_grad()

@@ -27,8 +27,8 @@ def render_views(mesh: Data, rotations: Tensor, image_size: int = 32, *, mode: M
         mesh: ``pos`` of shape ``[N, 3]`` and, for a mesh, ``face`` of shape ``[3, F]``.
         rotations: World-to-camera rotations, shape ``[V, 3, 3]``.
         image_size: The height and width in pixels.
-        mode: ``"depth"`` stores 0.6 - 0.4 z, so that near is bright. ``"shaded"`` stores 0.2 + 0.8 ``|cos|`` of the angle
-            between the normal and the line of sight. ``"both"`` gives those two channels.
+        mode: ``"depth"`` stores 0.6 - 0.4 z, so that near is bright. ``"shaded"`` stores ``0.2 + 0.8 |cos|`` of the
+            angle between the normal and the line of sight. ``"both"`` gives those two channels.
 
     Returns:
         Shape ``[V, C, image_size, image_size]``, in torch's default dtype.

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..ops import full_precision
-from ..potentials._laplacian import read_typed
+from ..potentials._laplacian import read_typed, require_reverses
 from ..reps import Rep, RepLike
 from ._graph import Graph, apply
 from ._implicit import correction
@@ -98,12 +98,13 @@ def smooth(data: Data, x: Tensor | None = None, irreps: RepLike | None = None, *
     It has first derivatives to ``x``, ``edge_psi`` and ``edge_weight``.
 
     Args:
-        data: A graph or a `Batch`.
+        data: A graph or a `Batch`, with both directions of each edge.
         x: The field, ``[N, dim]``. The default is ``data.x``.
         irreps: Its type. The default is ``data.x_irreps``.
         strength: 0 gives ``x`` back, and large values approach its nearest global section.
     """
     potential, weight, rep = read_typed(data, irreps)
+    require_reverses(potential)
     field = data.x if x is None else x
     rep._check(field)
     if field.shape[:-1] != (potential.num_nodes,) or not field.isfinite().all():

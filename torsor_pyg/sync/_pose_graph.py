@@ -8,6 +8,7 @@ import torch
 from torch_geometric.data import Data
 
 from ..io import read_g2o
+from ..potentials._forest import spanning_forest
 from ._synchronize import Synchronization, synchronize
 
 
@@ -37,6 +38,10 @@ def solve_file(
             [ids[v] - ids[u] == 1 for u, v in data.edge_index.T.tolist()], dtype=torch.bool
         )
     return data, synchronize(data, robust=robust, **options)
+
+
+def count_components(data: Data) -> int:
+    return len(spanning_forest(data.edge_index, data.num_nodes).root.unique())
 
 
 def worst_edges(data: Data, result: Synchronization, count: int) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The frames that fit some measurements best: the solvers, between torch's tensors."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ def fit_frames(
         return values[:, :1, :1] + 1j * values[:, 1:, :1] if planar else values
 
     (graph, kept), x = edges.graph(encode(psi), weight), None if start is None else encode(start)
+    _warn_of_weak_links(graph)
     if outliers is not None:
         trusted, width = outliers.trusted.numpy()[kept], outliers.scale / scale
         x = _robust.solve(graph, x, trusted, width, special=group.special, solver=solver)
@@ -77,3 +79,17 @@ def fit_frames(
 
         frames = differentiable(frames, cost, [psi, weight], graph, None if solver == "auto" else solver == "iterative")
     return frames, graph, solution._replace(bound=scale * solution.bound)
+
+
+def _warn_of_weak_links(graph: Graph) -> None:
+    """Rounding hides what such edges add to the cost, so neither the solver nor the certificate can see them."""
+    heaviest, owner = np.zeros(len(graph.roots)), graph.component[graph.u]
+    np.maximum.at(heaviest, owner, graph.weight)
+    if not (firm := graph.weight > 1e-10 * heaviest[owner]).all():
+        rest = Graph.of(graph.u[firm], graph.v[firm], graph.blocks[firm], graph.weight[firm], len(graph))
+        if len(rest.roots) > len(graph.roots):
+            warnings.warn(
+                "Some nodes hang only on edges with under 1e-10 of the largest weight, so their frames may be wrong "
+                "even where the cost is certified. Clamp the weights from below.",
+                stacklevel=2,
+            )

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from .._options import choose
 from ..groups._base import embed
-from ..potentials._check import choose
 from ..potentials._gauge import Types
 from ..potentials._view import Potential
 from ..reps import Rep, RepLike

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .._options import choose
 from ..datasets._sources import Kind
-from ..potentials._check import choose
 
 ModelName = Literal["torsor", "mvcnn", "emvn"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
@@ -91,7 +91,7 @@ class TrainConfig:
         least |= {name: 1 for name in ("views", "step_views") if getattr(self, name) is not None}
         for name, bound in least.items():
             if not isinstance(value := getattr(self, name), int) or not bound <= value < 2**32:
-                raise ValueError(f"{name} must be a whole number of {bound} or more, got {value!r}.")
+                raise ValueError(f"{name} must be a Python int of {bound} or more, got {value!r}.")
         if not 0 < self.lr < math.inf:
             raise ValueError(f"lr must be above 0, got {self.lr}.")
         for name in ("cell_loss", "frustration", "triplet"):
@@ -110,8 +110,15 @@ class TrainConfig:
             (not self.use_poses and self.model != "torsor", "Only the torsor model has a control that ignores poses."),
             (not self.use_poses and (self.frustration or self.triplet), "Those losses read the poses. Leave them out."),
             (self.aggr != "mean" and self.model != "mvcnn", "aggr is MVCNN's pooling. Leave it out for this model."),
+            (
+                not isinstance(self.encoder, str | None),
+                "encoder is a name. Train a module of your own in a plain loop.",
+            ),
             (self.freeze_encoder and not self.encoder, "Only a pretrained encoder can be frozen. Name one."),
-            (self.quarter_turns and (emvn or self.freeze_encoder), "quarter_turns serves no EMVN or frozen encoder."),
+            (
+                self.quarter_turns and (emvn or self.freeze_encoder),
+                "quarter_turns cannot be combined with EMVN or a frozen encoder.",
+            ),
             (
                 emvn and (self.rig not in (None, "icosahedral") or not all_views or self.neighbors),
                 "EMVN takes all 60 views of the icosahedral rig. Leave out rig, views, step_views and neighbors.",
@@ -121,10 +128,9 @@ class TrainConfig:
     def _view_arguments(self, kind: Kind) -> dict[str, Any]:
         """The recipe of an object's views for evaluation, as a checkpoint stores it."""
         rig = self.rig or ("icosahedral" if self.model == "emvn" else None)
-        if (self.direction and kind != "rendered") or (rig and kind == "photos"):
+        if rig and kind == "photos":
             raise ValueError(
-                "direction is for numbered pictures, and photographs bring their own poses, so they take no rig and "
-                "no EMVN. Leave that setting out."
+                "These are photographs, which bring their own poses. Leave out rig, and EMVN, which needs one."
             )
         shared = {"kind": kind, "num_views": self.views, "image_size": self.image_size, "neighbors": self.neighbors}
         if kind == "meshes":

@@ -1,5 +1,6 @@
 """The splits of a folder of any kind."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ class Splits(NamedTuple):
 
 
 def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool) -> Splits:
-    kind = find_sources(root)[0]
+    kind = find_sources(root, "rendered" if config.direction else None)[0]
     views, stored = config._view_arguments(kind), {}
     count = make_recipe(views).num_views
     if kind != "rendered":  # Those are counted as they are read.
@@ -40,7 +41,15 @@ def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: 
     held = hold_out(dataset.paths, dataset.labels, config.validation)
     if config.validation and not held.any():
         warnings.warn(
-            "The classes are too small to hold out any object, so there is no validation split. Raise validation.",
+            "The classes are too small to hold out any object, so there is no validation split. Raise its share "
+            "(--validation).",
             stacklevel=2,
+        )
+    if log:  # A folder that is laid out otherwise than expected shows here first.
+        counts = [f"{name!r} ({int((dataset.labels == i).sum())})" for i, name in enumerate(dataset.classes)]
+        print(
+            f"Found {len(dataset)} training and {len(test) if test else 'no'} test objects ({kind}) in {len(counts)} "
+            f"classes: {', '.join(counts[:12])}{', ...' * (len(counts) > 12)}",
+            file=sys.stderr,
         )
     return Splits(dataset[~held], dataset[held].fixed_views(dataset.num_views), test, views)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from ..datasets._shapes import write_shapes
 from ..inference import Checkpoint
-from ..inference._metrics import predict
+from ..inference._evaluate import predict
 from ..plot import plot_view_graph
 from ..transforms import RandomGauge
 from ._config import TrainConfig
 from ._fit import fit
 
 
-def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 20) -> dict[str, float]:
+def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> dict[str, float]:
     """Train in the empty folder ``out``, and add the logits' relative change under a random gauge to the metrics."""
     config = TrainConfig(epochs=epochs, stored_views=24, seed=seed)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -2,18 +2,16 @@
 
 import os
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 from lightning.pytorch.loggers import Logger
 
 from ..inference import Checkpoint
 from ..inference._checkpoint import FILE_NAME, MODELS
-from ..inference._metrics import predict
+from ..inference._evaluate import predict
 from ..inference._run import CONFIG, CURVES, METRICS, RESUME, read_record, write_record
 from ..models import PretrainedEncoder
 from ..models._base import Model
@@ -33,7 +31,6 @@ def fit(
     *,
     cache_dir: str | os.PathLike[str] | None = None,
     logger: Logger | None = None,
-    callbacks: Sequence[lightning.Callback] = (),
     progress: bool = True,
 ) -> dict[str, float]:
     """Prepare the views, train, evaluate, and leave a run folder. Under ``torchrun`` the processes share the work.
@@ -44,19 +41,22 @@ def fit(
         config: The settings.
         cache_dir: Where the views are kept. The default is ``root/processed``.
         logger: A Lightning logger, which gets the settings and what ``metrics.csv`` does.
-        callbacks: Lightning callbacks.
         progress: Show progress bars.
 
     Returns:
         What ``metrics.json`` holds: ``accuracy`` and ``map`` on the test split and ``val_accuracy`` and ``val_map``
         on the validation split, in percent, and the ``seconds`` that this call took.
     """
+    if not isinstance(config, TrainConfig | None) or not isinstance(logger, Logger | None):
+        raise ValueError(
+            f"config must be a TrainConfig, and logger one Lightning logger. Got {config!r} and {logger!r}."
+        )
     start, config, (rank, processes, _) = time.perf_counter(), config or TrainConfig(), layout()
     root, out, progress = Path(root).expanduser().absolute(), Path(out).expanduser(), progress and rank == 0
     cache = None if cache_dir is None else str(Path(cache_dir).expanduser().absolute())
     if problem := obstacle(out, root, config):
         raise ValueError(problem)
-    trainer = make_trainer(out, config, logger, callbacks, progress)
+    trainer = make_trainer(out, config, logger, (), progress)
     encoder = PretrainedEncoder(config.encoder, frozen=config.freeze_encoder) if config.encoder else None
     splits = load_splits(root, config, cache, log=progress)
     torch.manual_seed(config.seed)

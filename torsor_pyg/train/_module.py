@@ -1,5 +1,6 @@
 """The training loop's hooks."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Classifier(lightning.LightningModule):
         if len(self.validation) and (self.epochs - epoch) % max(1, self.epochs // 20) == 0:
             figures |= {f"val_{k}": v for k, v in evaluate_together(self.objective.model, self.validation).items()}
         self.curves.append({"epoch": epoch, "step": epoch * len(self.batches), **figures})
-        self.trainer.progress_bar_metrics.update(figures)
+        self.trainer.progress_bar_metrics.update({k: v for k, v in figures.items() if not math.isnan(v)})
         for logger in self.loggers:
             logger.log_metrics(figures, self.global_step)
         if self.trainer.is_global_zero:

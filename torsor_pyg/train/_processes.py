@@ -7,7 +7,8 @@ import torch
 from torch import distributed
 
 from ..datasets._multi_view import MultiView
-from ..inference._metrics import predict, scores
+from ..inference._evaluate import predict
+from ..inference._metrics import scores
 from ..models import Prediction
 
 

@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from .._options import choose
 from ..potentials._attributes import num_graphs
 from ..potentials._batch import is_batch, record_slices
-from ..potentials._check import choose
 from ._edges import replace_edges
 from ._normals import cloud_normals, mesh_edges, mesh_normals, unit
 from ._proximity import search_each_graph
