@@ -85,7 +85,7 @@ class MultiView(Dataset):
     def with_features(self, encoder: Any) -> Self:
         """The same items with a frozen `PretrainedEncoder`'s ``feature_map`` of each view, computed once and cached.
 
-        A model with that encoder reads the maps in place of running it. It checks the first one, and refuses stale maps.
+        A model with that encoder reads the maps in place of running it. It checks the first, to refuse stale ones.
         """
         if not getattr(encoder, "frozen", False):
             raise ValueError(

@@ -1,10 +1,13 @@
 """Linear systems in a graph's Laplacian: by factorisation, or by conjugate gradients with a coarse graph's help."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from scipy.sparse import bsr_array, csc_array, csgraph, csr_array
 from scipy.sparse.linalg import SuperLU, splu
+from threadpoolctl import ThreadpoolController
 
 from ._graph import Graph, adjoint, product
 
@@ -13,6 +16,16 @@ Operator = Callable[[np.ndarray], np.ndarray]
 _COARSE_SIZE = 2400
 # Weights that differ by more than rounding can hide would otherwise leave a pivot of zero.
 _SLACK = 1 + 1e-14
+
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The dense blocks here are too small to share out, and BLAS's waiting threads halve the speed of torch's."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 class Factor:
@@ -144,6 +157,7 @@ def conjugate_gradients(
     return x, size <= goal
 
 
+@one_blas_thread()
 def solve(graph: Graph, operator: Operator, precondition: Operator, b: np.ndarray, what: str) -> np.ndarray:
     """The solution to working precision, or an error."""
     x, converged = conjugate_gradients(graph, operator, precondition, b, 1e-11, 5000)

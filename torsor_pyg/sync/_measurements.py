@@ -20,7 +20,8 @@ class Measurements(NamedTuple):
 
     Attributes:
         first: The stored edge that gives each measurement its direction.
-        second: Its reverse or, where it has none of its own, the same again.
+        second: The other stored edge that it stands for or, if there is none, the same again.
+        reverse: The same, but also where the two differ by rounding.
         owner: Each stored edge's measurement.
     """
 
@@ -28,6 +29,7 @@ class Measurements(NamedTuple):
     v: Tensor
     first: Tensor
     second: Tensor
+    reverse: Tensor
     owner: Tensor
     num_nodes: int
 
@@ -36,18 +38,26 @@ class Measurements(NamedTuple):
         """Unless ``one_way``, refuse an edge that lacks its reverse."""
         edge_index, psi = potential.edge_index.cpu(), potential.psi.detach().cpu()
         check_indices(edge_index, potential.num_nodes)
-        partner, twin, error = pair_edges(edge_index, psi, potential.group)
-        if error.any() and not one_way:
-            raise ValueError(explain_reverse(edge_index, psi.double(), error))
-        if (twin < 0).any() and not one_way:
-            raise ValueError(
-                f"Synchronization needs both directions, but {describe(edge_index, int(twin.argmin()))} has no "
-                "reverse. Apply torsor_pyg.transforms.ToUndirected first."
-            )
-        edges = torch.arange(len(partner))
-        partner = torch.where(partner < 0, edges, partner)
-        first, owner = (edges <= partner).nonzero()[:, 0], ((edges <= partner).cumsum(0) - 1)[edges.minimum(partner)]
-        return cls(edge_index[0, first], edge_index[1, first], first, partner[first], owner, potential.num_nodes)
+        edges, half = torch.arange(len(psi)), len(psi) // 2
+        inverses = potential.group.inverse(psi)
+        if torch.equal(edge_index[:, :half], edge_index[:, half:].flip(0)) and torch.equal(inverses[:half], psi[half:]):
+            partner = reverse = edges.roll(half)  # As the readers and ToUndirected leave them.
+        else:
+            reverse = _reverses(edge_index, psi, potential.group, one_way)
+            # Repeated measurements can be near enough to pass for each other's reverses, and still differ.
+            partner = torch.where(torch.linalg.matrix_norm((inverses - psi[reverse]).float()) < 1e-5, reverse, edges)
+            partner = torch.where(partner[partner] == edges, partner, edges)
+        leads = edges <= partner
+        first, owner = leads.nonzero()[:, 0], (leads.cumsum(0) - 1)[edges.minimum(partner)]
+        return cls(
+            edge_index[0, first],
+            edge_index[1, first],
+            first,
+            partner[first],
+            reverse[first],
+            owner,
+            potential.num_nodes,
+        )
 
     def rotations(self, psi: Tensor, group: Group) -> Tensor:
         """The mean of the two directions, without the rounding of its storage."""
@@ -70,3 +80,16 @@ class Measurements(NamedTuple):
         columns = (self.u.numpy(), self.v.numpy(), blocks, weight.detach().numpy())
         u, v, blocks, weights = columns if kept.all() else (column[kept] for column in columns)
         return Graph.of(u, v, blocks, weights, self.num_nodes), kept
+
+
+def _reverses(edge_index: Tensor, psi: Tensor, group: Group, one_way: bool) -> Tensor:
+    """Each edge's reverse, or itself."""
+    partner, twin, error = pair_edges(edge_index, psi, group)
+    if error.any() and not one_way:
+        raise ValueError(explain_reverse(edge_index, psi.double(), error))
+    if (twin < 0).any() and not one_way:
+        raise ValueError(
+            f"Synchronization needs both directions, but {describe(edge_index, int(twin.argmin()))} has no reverse. "
+            "Apply torsor_pyg.transforms.ToUndirected first."
+        )
+    return torch.where(partner < 0, torch.arange(len(partner)), partner)

@@ -13,6 +13,7 @@ from ..groups._orthogonal import Orthogonal
 from . import _robust, _staircase
 from ._graph import Graph
 from ._implicit import differentiable
+from ._linear import one_blas_thread
 from ._measurements import Measurements
 
 
@@ -40,6 +41,7 @@ def angle(squares: Tensor) -> Tensor:
     return 2 * (squares.detach() / 8).clamp(0, 1).sqrt().asin()
 
 
+@one_blas_thread()
 def fit_frames(
     edges: Measurements,
     psi: Tensor,
