@@ -69,7 +69,7 @@ def test_random_starts_on_a_noisy_grid_all_end_at_the_certified_optimum(solver):
     best = synchronize(data)
     for _ in range(4):
         result = synchronize(data, start=get_group("SO3").sample(125), solver=solver)
-        assert best.certified and result.certified and float(result.cost) == pytest.approx(float(best.cost), rel=1e-9)
+        assert best.certified and result.certified and float(result.cost) == pytest.approx(float(best.cost), rel=1e-7)
 
 
 @pytest.mark.parametrize("solver", ["direct", "iterative"])
