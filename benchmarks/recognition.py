@@ -1,14 +1,14 @@
-"""`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and the best recipes.
+"""`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and ModelNet40's recipe.
 
 DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and once all have finished, the results are saved. The first
-arm renders into a cache of its own, so its time includes the rendering. Run that one on idle cores.
+arm renders into a cache of its own, so its time includes the rendering. Times are CPU seconds: set
+OMP_NUM_THREADS=1, so that waiting threads add none.
 """
 
 import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -27,8 +27,6 @@ ARMS = {
     "torsor": "",
     "poses_ignored": "--ignore-poses",
     "mvcnn": "--model mvcnn",
-    "mvcnn_large": "--model mvcnn --hidden-channels 128 --epochs 56",
-    "torsor_large": "--hidden-channels 128 --num-layers 4 --epochs 48",
     "modelnet40": "--hidden-channels 128 --num-layers 4 --epochs 40",
 }
 
@@ -66,11 +64,10 @@ def main(data: str, runs: str, *arms: str) -> None:
     for arm in arms or ARMS:
         if not Path(runs, arm, "metrics.json").exists():
             options = ["--out", Path(runs, arm), "--cache-dir", caches[arm], *ARMS[arm].split()]
-            start, before = time.perf_counter(), os.times().children_user + os.times().children_system
+            before = os.times().children_user + os.times().children_system
             subprocess.run([sys.executable, "-m", "torsor_pyg", "train", roots[arm], *options], check=True)
             cpu = os.times().children_user + os.times().children_system - before
-            times = {"wall_seconds": round(time.perf_counter() - start), "core_seconds": round(cpu)}
-            Path(runs, arm, "times.json").write_text(json.dumps(times))
+            Path(runs, arm, "times.json").write_text(json.dumps({"core_seconds": round(cpu)}))
     if not all(Path(runs, arm, "metrics.json").exists() for arm in ARMS):
         return
 
@@ -84,7 +81,7 @@ def main(data: str, runs: str, *arms: str) -> None:
             "three_views": evaluate(
                 checkpoint.model, checkpoint.test_split(roots[arm], cache_dir=caches[arm]).fixed_views(3)
             ),
-            **(times if arm == "torsor" else {"core_seconds": times["core_seconds"]}),
+            "core_seconds": times["core_seconds"],
         }
     results["torsor"] |= probe(Path(runs, "torsor"), roots["torsor"], caches["torsor"])
     save("recognition", results)

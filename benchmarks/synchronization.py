@@ -4,6 +4,7 @@ POSE_GRAPHS holds g2o files and `optima.csv`. The comparison needs `pip install 
 """
 
 import csv
+import json
 import math
 import multiprocessing
 import resource
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import interleaved, save
+from common import RESULTS, interleaved, save
 from scipy.spatial import KDTree
 from torch_geometric.data import Batch, Data
 
@@ -46,7 +47,7 @@ def files(folder: Path) -> dict[str, Any]:
         # A peer that took over three times as long as another is not timed again.
         close = {name: peers[name] for name, (seconds, _) in first.items() if seconds < 3 * min(first.values())[0]}
         times = interleaved(
-            {"ours": lambda data=data: synchronize(data), **close}, 5 if data.num_nodes > 2000 else 15, 1
+            {"ours": lambda data=data: synchronize(data), **close}, 3 if data.num_nodes > 2000 else 11, 0
         )
         ours = times.pop("ours")
         rows[row["file"]] = {
@@ -144,15 +145,14 @@ def large(_: Path) -> dict[str, Any]:
 
 def main(folder: str, *chosen: str) -> None:
     torch.set_default_dtype(torch.float64)
-    results = {}
-    for part in (large, files, poses, hard, batch):  # A child's peak memory starts at its parent's.
+    saved = RESULTS / "synchronization.json"
+    results = json.loads(saved.read_text()) if chosen and saved.exists() else {}
+    results.pop("machine", None)
+    for part in (large, batch, files, poses, hard):  # A child's peak memory starts at its parent's.
         if part.__name__ in (chosen or [part.__name__]):
             torch.manual_seed(0)
             results[part.__name__] = part(Path(folder))
-    if chosen:
-        print(results)
-    else:
-        save("synchronization", results)
+            save("synchronization", results)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def comparisons(weight: float) -> Iterator[Run]:
     plan = [
         *product(SEEDS, ["main"], [arm for arm in ARMS if not arm.startswith("emvn")]),
         *product([0], ["modelnet40"], _FEW),
-        *product([0], ["icosahedral"], ["emvn", "emvn_frustration", "mvcnn_mean", "torsor"]),
+        *product([0], ["icosahedral"], ["emvn", "emvn_frustration", "torsor"]),
         *product(SEEDS, ["tenth"], _FEW),
     ]
     return (Run(part, arm, seed, weight * arm.endswith("frustration")) for seed, part, arm in plan)

@@ -37,14 +37,14 @@ def occlusion(share: float) -> Change:
 
 def of_views() -> dict[str, Change]:
     return {
-        **{f"noise_{deviation}": image_noise(deviation) for deviation in (0.02, TRAINING_NOISE)},
-        **{f"occlusion_{share}": occlusion(share) for share in (0.25, 0.5)},
+        "noise_0.05": image_noise(TRAINING_NOISE),
+        "occlusion_0.5": occlusion(0.5),
         "dropped_0.5": transforms.DropViews(0.5),
     }
 
 
 def of_poses() -> dict[str, Change]:
-    raw = {f"pose_noise_{angle}": transforms.PerturbPotential(math.radians(angle)) for angle in (10, 20, 30)}
-    raw |= {f"outliers_{share}": transforms.PerturbPotential(math.radians(2), share) for share in (0.2, 0.5)}
+    raw = {f"pose_noise_{angle}": transforms.PerturbPotential(math.radians(angle)) for angle in (10, 30)}
+    raw["outliers_0.5"] = transforms.PerturbPotential(math.radians(2), 0.5)
     repairs = {name: transforms.Synchronize(robust=name.startswith("outliers")) for name in raw}
     return raw | {f"{name}_synchronized": Compose([change, repairs[name]]) for name, change in raw.items()}

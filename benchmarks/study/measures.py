@@ -20,7 +20,7 @@ from torsor_pyg.models._base import Model
 from torsor_pyg.nn import AlignedTripletLoss, FrustrationLoss
 
 VIEWS = (1, 2, 3, 6, 12, 20)
-_READ_POSES = ("torsor", "torsor_without_conv", "transformer")
+_READ_POSES = ("torsor", "transformer")
 
 
 @functools.cache

@@ -62,14 +62,14 @@ def _by_arm(rows: list[Row], part: str, columns: dict[str, str]) -> str:
 
 
 def _poses(rows: list[Row]) -> str:
-    cases = {"views_12": "Exact"} | {f"pose_noise_{angle}": f"{angle}° of noise" for angle in (10, 20, 30)}
-    cases |= {f"outliers_{share}": f"{share:.0%} outliers" for share in (0.2, 0.5)}
+    cases = {"views_12": "Exact"} | {f"pose_noise_{angle}": f"{angle}° of noise" for angle in (10, 30)}
+    cases["outliers_0.5"] = "50% outliers"
     cases = {
         key + end: name + note
         for key, name in cases.items()
         for end, note in (("", ""), ("_synchronized", ", synchronized"))
     }
-    arms = ("torsor", "torsor_without_conv", "transformer")
+    arms = ("torsor", "transformer")
     lines = (
         [name, *(_cell(_results(rows, "main", arm, key)) for arm in arms)]
         for key, name in cases.items()
@@ -133,12 +133,7 @@ def _plot(rows: list[Row]) -> None:
 
 def main() -> None:
     rows = [json.loads(line) for line in RAW.read_text().splitlines()]
-    damage = {
-        "noise_0.02": "Noise 0.02",
-        "noise_0.05": "Noise 0.05",
-        "occlusion_0.25": "25% hidden",
-        "occlusion_0.5": "50% hidden",
-    }
+    damage = {"views_12": "Clean", "noise_0.05": "Noise of 0.05", "occlusion_0.5": "Half of each view hidden"}
     spaces = {"view_distance": "View distance", "triplet": "Triplet loss"}
     geometry = {f"{key}_{how}": f"{name}, {how}" for key, name in spaces.items() for how in ("aligned", "unaligned")}
     tables: dict[str, Callable[[], str]] = {
