@@ -15,6 +15,8 @@ from ._multi_view import MultiView
 from ._recipe import Recipe, check_counts, rig_rotations
 from ._sources import Source
 
+MAX_STRETCH = 4
+
 
 class MeshMultiView(MultiView):
     """One view graph for each mesh or point cloud in a folder of classes.
@@ -35,6 +37,8 @@ class MeshMultiView(MultiView):
         neighbors: Join each view to that many nearest. The default is a complete graph.
         stored_views: Render this many views, and draw ``num_views`` of them afresh on every access.
         stored_orientations: Render this many orientations, and draw one afresh on every access.
+        stretch: In each stored orientation but the first, scale the object along each of its file's axes by a random
+            factor between ``1 / (1 + stretch)`` and ``1 + stretch``.
         **options: ``transform``, ``pre_transform``, ``pre_filter`` and ``log``, as in PyG, and ``cache_dir``, where the
             views are kept in place of ``root/processed``. The results of ``pre_transform`` are held in memory, so they
             are never stale.
@@ -54,10 +58,11 @@ class MeshMultiView(MultiView):
         neighbors: int | None = None,
         stored_views: int | None = None,
         stored_orientations: int = 1,
+        stretch: float = 0.0,
         **options: Any,
     ) -> None:
         recipe = MeshRecipe(
-            num_views, rig, rotated, seed, image_size, mode, neighbors, stored_views, stored_orientations
+            num_views, rig, rotated, seed, image_size, mode, neighbors, stored_views, stored_orientations, stretch
         )
         super().__init__(
             root, train, recipe, draws=recipe.stored > recipe.num_views or stored_orientations > 1, **options
@@ -78,13 +83,20 @@ class MeshRecipe(Recipe):
         neighbors: int | None = None,
         stored_views: int | None = None,
         stored_orientations: int = 1,
+        stretch: float = 0.0,
     ) -> None:
         check_format(image_size, mode)
         check_counts(num_views=num_views, stored_views=stored_views)
         if rotated not in (True, False):
             raise ValueError(f"rotated must be True or False, got {rotated!r}.")
-        if stored_orientations < 1 or (stored_orientations > 1 and not rotated):
-            raise ValueError(f"stored_orientations must be 1, or more with rotated=True, got {stored_orientations}.")
+        if stored_orientations < 1 or (stored_orientations > 1 and not rotated and not stretch):
+            raise ValueError(
+                f"stored_orientations must be 1, or more with rotated=True or a stretch, got {stored_orientations}."
+            )
+        if not 0 <= stretch <= MAX_STRETCH:
+            raise ValueError(f"stretch must be from 0 to {MAX_STRETCH}, as in 0.25 for a quarter, got {stretch}.")
+        if stretch and stored_orientations == 1:
+            raise ValueError("stretch leaves the first orientation as it is. Set stored_orientations to 2 or more.")
         cameras = rig_rotations(rig, num_views if stored_views is None else stored_views)
         super().__init__(num_views, len(cameras), len(CHANNELS[mode]), image_size, neighbors)
         self.orientations, self.random = stored_orientations, isinstance(rig, str) and rig == "random"
@@ -92,6 +104,7 @@ class MeshRecipe(Recipe):
             "rig": len(cameras) if self.random else cameras.tolist(),
             "orientations": stored_orientations,
             "rotated": bool(rotated),
+            "stretch": float(stretch),
             "seed": int(seed),
             "image_size": image_size,
             "mode": mode,
@@ -103,18 +116,22 @@ class MeshRecipe(Recipe):
 
     def views(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
         pos, face = read_arrays(source.path)
-        cameras = np.stack([self._cameras(source.name, orientation) for orientation in range(self.orientations)])
+        cameras, scales = zip(*(self._pose(source.name, turn) for turn in range(self.orientations)), strict=True)
+        size, mode = self.image_shape[1], self.settings["mode"]
         try:
-            image = draw(
-                pos, face, cameras.reshape(-1, 3, 3), image_size=self.image_shape[1], mode=self.settings["mode"]
-            )
+            images = [
+                draw(pos * scale, face, rig, image_size=size, mode=mode)
+                for rig, scale in zip(cameras, scales, strict=True)
+            ]
         except ValueError as error:
             raise ValueError(f"Cannot render {source.path}: {error} Repair or remove the file.") from None
-        return image.reshape(*cameras.shape[:2], *self.image_shape), cameras
+        return np.stack(images), np.stack(cameras)
 
-    def _cameras(self, name: str, orientation: int) -> np.ndarray:
+    def _pose(self, name: str, orientation: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cameras of one orientation, and the object's scale along each axis."""
         key = hashlib.sha256(json.dumps([self.settings["seed"], name, orientation]).encode()).digest()
-        quaternions = np.random.default_rng(int.from_bytes(key)).standard_normal((1 + self.stored, 4))
-        turn, *random = Rotation.from_quat(quaternions).as_matrix()
+        generator = np.random.default_rng(int.from_bytes(key))
+        turn, *random = Rotation.from_quat(generator.standard_normal((1 + self.stored, 4))).as_matrix()
         rig = np.array(random if self.random else self.settings["rig"])
-        return rig @ turn if self.settings["rotated"] else rig
+        scale = (1 + self.settings["stretch"] * (orientation > 0)) ** generator.uniform(-1, 1, 3)
+        return rig @ turn if self.settings["rotated"] else rig, scale

@@ -34,6 +34,8 @@ class TrainConfig:
         mode: For meshes ``"depth"`` (the default), ``"shaded"`` or ``"both"``; for pictures ``"rgb"`` or ``"gray"``.
         neighbors: Join each view to that many nearest. The default is a complete graph.
         stored_views: About how many views of each training object are kept to draw from.
+        stretch: Share those views out among copies of each mesh that are stretched along its file's axes, by factors
+            up to ``1 + stretch``.
         epochs: Passes over the training objects, of 8 steps or more.
         batch_size: Objects per step, over all processes together.
         lr: The peak learning rate of the weight matrices. A pretrained encoder gets a fiftieth, and the rest a fifth.
@@ -64,6 +66,7 @@ class TrainConfig:
     mode: str | None = None
     neighbors: int | None = None
     stored_views: int = 48
+    stretch: float = 0.0
     epochs: int = 40
     batch_size: int = 32
     lr: float = 0.02

@@ -27,7 +27,11 @@ def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: 
     count = make_recipe(views).num_views
     if kind != "rendered":  # Those are counted as they are read.
         views["num_views"] = count
-    if kind == "photos" or views["rig"] == "random":
+    if config.stretch:
+        each = max(count, config.step_views or 1) if views["rig"] == "random" else None
+        stored = {"stored_views": each, "stored_orientations": max(2, config.stored_views // count)}
+        stored["stretch"] = config.stretch
+    elif kind == "photos" or views["rig"] == "random":
         stored = {"stored_views": max(config.stored_views, count, config.step_views or 1)}
     elif kind == "meshes" and config.rotated:  # A fixed rig has no more cameras to offer, but the object can be turned.
         stored = {"stored_orientations": max(1, config.stored_views // count)}
