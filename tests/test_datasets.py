@@ -3,8 +3,10 @@ import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
+import trimesh
 from torch_geometric.data import Data
 
 from torsor_pyg.datasets import MeshMultiView, ModelNetMultiView, _cache, _mesh_multi_view
@@ -87,6 +89,21 @@ def test_training_draws_views_and_orientations_with_their_own_potentials(root):
     assert len({round(float(turned[0].image.double().sum()), 6) for _ in range(30)}) == 3
 
 
+def test_stretched_copies_scale_the_files_axes_within_bounds_and_spare_evaluation(tmp_path):
+    (tmp_path / "box").mkdir()
+    trimesh.creation.box().export(tmp_path / "box/cube.off")
+    views = {"rig": torch.eye(3)[None], "rotated": False, "image_size": 256}
+    plain, ratios = MeshMultiView(tmp_path, None, **views)[0].image, set()
+    for stretch in (0.01, 0.5):  # Each has a cache of its own.
+        dataset = MeshMultiView(tmp_path, None, **views, stored_orientations=20, stretch=stretch)
+        assert torch.equal(dataset.fixed_views(1)[0].image, plain)
+    for covered in (dataset[0].image[0, 0] > 0 for _ in range(100)):
+        width, height = int(covered.any(0).sum()), int(covered.any(1).sum())
+        assert covered.sum() == width * height
+        ratios.add(width / height)
+    assert len(ratios) > 10 and 1 / 2.3 < min(ratios) < 0.8 and 1.25 < max(ratios) < 2.3
+
+
 def test_filters_and_transforms_run_when_pyg_runs_them_and_are_never_stale(root):
     for label in (0, 2):
         dataset = MeshMultiView(
@@ -106,7 +123,8 @@ def test_filters_and_transforms_run_when_pyg_runs_them_and_are_never_stale(root)
 )
 def test_the_cache_is_keyed_by_every_parameter(root, rendered, change):
     first = MeshMultiView(root, False)[0].image
-    assert torch.equal(MeshMultiView(root, False, neighbors=2)[0].image, first) and len(rendered) == 6
+    same = MeshMultiView(root, False, neighbors=2, image_size=np.int64(32))
+    assert torch.equal(same[0].image, first) and len(rendered) == 6
     assert not torch.equal(MeshMultiView(root, False, **change)[0].image, first) and len(rendered) == 12
 
 
@@ -156,7 +174,11 @@ def test_two_builds_at_once_agree(root, rendered, tmp_path):
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"num_views": 0}, "1 or more"),
+        ({"num_views": 0}, "whole number from 1"),
+        ({"num_views": 2.5}, "whole number from 1"),
+        ({"stored_orientations": 2, "rotated": False}, "all be the same"),
+        ({"stretch": 0.2}, "stored_orientations to 2"),
+        ({"stretch": 25, "stored_orientations": 2}, "0.25 for a quarter"),
         ({"num_views": 9, "stored_views": 4}, "4 stored views"),
         ({"rig": torch.eye(3)[None], "num_views": 2}, "1 cameras"),
         ({"rig": torch.ones(2, 3, 3)}, "not in SO3"),

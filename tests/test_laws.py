@@ -15,6 +15,7 @@ from torsor_pyg import potentials as P
 from torsor_pyg import transforms as T
 from torsor_pyg.groups import FiniteGroup, Group, get_group
 from torsor_pyg.reps import Rep
+from torsor_pyg.sync import least_frustrated
 from torsor_pyg.testing import assert_gauge_equivariant
 
 from .helpers import assert_same_graph, ops_called, relative_error, unfused
@@ -185,7 +186,7 @@ def test_or_refuses_and_says_why(rep):
     for build in (
         *norm_users(rep),
         lambda: P.connection_laplacian(graph(rep)),
-        lambda: P.least_frustration(graph(rep)),
+        lambda: least_frustrated(graph(rep)),
     ):
         with pytest.raises(ValueError, match="not orthogonal"):
             build()

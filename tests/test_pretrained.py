@@ -49,13 +49,17 @@ def test_cached_maps_replace_the_encoder_and_follow_its_weights(saved, shapes, m
         assert relative_error(model(data).logits, plain) < 1e-2
 
     for parameter in encoder.parameters():
-        torch.nn.init.normal_(parameter)
+        torch.nn.init.normal_(parameter, std=0.3)
     with pytest.raises(ValueError, match="not what this encoder makes"):
         model(data)
     assert not torch.equal(*(d.fixed_views(2)[3].feature_map for d in (dataset.with_features(encoder), cached)))
     for stale in (lambda: dataset.with_features(PretrainedEncoder(saved)), lambda: TorsorCNN(8)(data)):
         with pytest.raises(ValueError, match="frozen"):
             stale()
+    for parameter in encoder.parameters():
+        torch.nn.init.constant_(parameter, 1e5)
+    with pytest.raises(ValueError, match="not finite in float16"):
+        dataset.with_features(encoder)
 
 
 def test_another_family_is_refused(tmp_path):

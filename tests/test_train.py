@@ -37,6 +37,16 @@ def test_the_validation_split_is_cut_from_every_class_and_no_seed_moves_it(shape
     assert torch.equal(validation[0].image, validation[0].image) and validation[0].num_nodes == 12
 
 
+@pytest.mark.parametrize("rig", ["random", "ring"])
+def test_stretching_reaches_the_training_objects_alone(shapes, rig):
+    config = replace(QUICK, rig=rig, stored_views=9)
+    plain, stretched = (load_splits(shapes, replace(config, stretch=s), None, log=False) for s in (0, 0.5))
+    assert stretched.views == plain.views and stretched.training._recipe.orientations == 3
+    assert stretched.training._recipe.settings["stretch"] == 0.5
+    for ours, theirs in ((stretched.validation, plain.validation), (stretched.test, plain.test)):
+        assert all(torch.equal(a.image, b.image) for a, b in zip(ours, theirs, strict=True))
+
+
 def test_augmentation_shows_the_same_points_or_their_mirror_image(shapes):
     def points(data):
         """Every covered pixel of view 1, in view 0's gauge."""

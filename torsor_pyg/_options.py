@@ -1,5 +1,6 @@
-"""Arguments that take one of a few values."""
+"""Checks of plain arguments."""
 
+from numbers import Integral
 from typing import get_args
 
 
@@ -7,3 +8,14 @@ def choose(name: str, value: object, options: object, advice: str = "") -> None:
     """Raise unless ``value`` is one of the values of the `Literal` ``options``."""
     if value not in get_args(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(options)))}, got {value!r}.{advice}")
+
+
+def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
+        bounds = f"of {least} or more" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {bounds}, got {value!r}.")
+
+
+def check_probability(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} is a probability, from 0 to 1, got {value}.")

@@ -10,6 +10,7 @@ from torsor_pyg import potentials as P
 from torsor_pyg.groups import get_group
 from torsor_pyg.nn import FrustrationLoss
 from torsor_pyg.reps import Rep
+from torsor_pyg.sync import least_frustrated
 from torsor_pyg.transforms import AddSelfLoops, Coalesce, RandomGauge, ToUndirected
 
 from ..helpers import CASES, assert_same_graph, random_graph, relative_error
@@ -170,8 +171,9 @@ def test_global_sections_are_an_orthonormal_basis_of_the_laplacians_null_space(b
 
 @pytest.mark.parametrize("nodes", [5, 2000])
 def test_the_least_frustration_of_a_twisted_ring(nodes):
-    assert P.least_frustration(twisted_ring(nodes, 2.0), "SO2:1x1") == pytest.approx(1 - math.cos(2 / nodes), rel=1e-6)
-    assert P.least_frustration(twisted_ring(nodes, 2.0), "SO2:1x0+1x1") < 1e-12
+    ring = twisted_ring(nodes, 2.0)
+    assert least_frustrated(ring, "SO2:1x1").frustration.item() == pytest.approx(1 - math.cos(2 / nodes), rel=1e-6)
+    assert least_frustrated(ring, "SO2:1x0+1x1").frustration < 1e-12
 
 
 def test_the_least_frustration_is_reached_by_the_lowest_eigenvector():
@@ -181,4 +183,4 @@ def test_the_least_frustration_is_reached_by_the_lowest_eigenvector():
     field = (lowest * (degree.sum() / 3 / degree).sqrt()).view(-1, 3)
     eta = FrustrationLoss("1x1o")(field, data.edge_index, data.edge_psi, edge_weight=data.edge_weight)
     data.x = torch.zeros(251, 3)
-    assert P.least_frustration(data) == pytest.approx(float(eta), rel=1e-8)
+    assert least_frustrated(data).frustration.item() == pytest.approx(float(eta), rel=1e-8)

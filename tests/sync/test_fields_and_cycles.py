@@ -7,7 +7,7 @@ from torch.autograd import gradcheck
 from torch_geometric.data import Batch
 
 from torsor_pyg.nn import AlignedPool, FrustrationLoss, Invariants
-from torsor_pyg.potentials import connection_laplacian, is_flat, least_frustration, validate
+from torsor_pyg.potentials import connection_laplacian, is_flat, validate
 from torsor_pyg.reps import Rep
 from torsor_pyg.sync import _features, _graph, cycle_errors, least_frustrated, smooth, synchronize
 from torsor_pyg.transforms import RandomGauge, Synchronize
@@ -34,7 +34,6 @@ def test_the_least_frustrated_fields_are_the_bottom_of_the_spectrum(group, degre
     fields, frustration = least_frustrated(data, irreps, 7)
     spectrum = torch.linalg.eigvalsh(connection_laplacian(data, irreps, normalize=True).to_dense())
     torch.testing.assert_close(frustration, spectrum[:7])
-    assert float(frustration[0]) == pytest.approx(least_frustration(data, irreps), abs=1e-9)
     loss = FrustrationLoss(irreps)
     measured_frustration = [loss(f, data.edge_index, data.edge_psi, edge_weight=data.edge_weight) for f in fields]
     torch.testing.assert_close(torch.stack(measured_frustration), frustration)

@@ -1,5 +1,7 @@
 """Random chains of transforms on awkward graphs."""
 
+import inspect
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -22,6 +24,14 @@ RANDOM = [
     T.SampleViews(3),
     T.RandomGauge(),
 ]
+
+
+def test_a_transforms_text_has_every_setting_since_pyg_tells_stale_data_by_it():
+    for name in T.__all__:
+        required = {"RadiusGraph": [0.5], "SampleViews": [3]}.get(name, [])
+        text = repr(getattr(T, name)(*required))
+        assert all(f"{key}=" in text for key in inspect.signature(getattr(T, name)).parameters), text
+    assert repr(T.KNNGraph(3, loop=True)) == "KNNGraph(k=3, loop=True, force_undirected=False)"
 
 
 def draw_edges(draw, group, sources, targets, one_set):

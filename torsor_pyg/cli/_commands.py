@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._options import check_count
 from ._output import print_rows, printable, short
 
 
 def demo(out: str | None = None, seed: int = 0) -> None:
     """Train on made-up shapes, with no download."""
-    from ..train import _demo
+    from . import _demo
 
     folder = _folder(out, "demo", lambda path: not path.exists())
     metrics = _demo.demo(folder, seed)
@@ -59,7 +60,7 @@ def predict(run: str, paths: list[str], top: int = 3, form: str = "table") -> No
     """Give the likeliest classes of objects, with their probabilities."""
     from ..inference import Checkpoint
 
-    _check_least("--top", top, 1)
+    check_count("--top", top)
     rows = [
         {"object": short(path), "rank": rank, "class": name, "probability": probability}
         for path, classes in Checkpoint.load(run).predict(paths, progress=True).items()
@@ -80,7 +81,7 @@ def retrieve(
     """Index a folder, and find the objects in it that are most like a query."""
     from ..inference import Checkpoint, Index
 
-    _check_least("--top", top, 1)
+    check_count("--top", top)
     if not queries and (plot or not save_index):
         raise ValueError("Give --query with an object to look for, or only --save-index with a file to write.")
     if missing := [query for query in queries if not Path(query).expanduser().exists()]:
@@ -105,9 +106,9 @@ def retrieve(
 def sync(file: str, out: str | None = None, plot: str | None = None, worst: int = 5, **options: Any) -> None:
     """Synchronize a pose graph's rotations, with a certificate, and fit its positions."""
     from ..io._g2o_writer import replace_vertices
-    from ..sync._pose_graph import count_components, solve_file, worst_edges
+    from ._pose_graph import count_components, solve_file, worst_edges
 
-    _check_least("--worst", worst, 0)
+    check_count("--worst", worst, 0)
     source, draw = Path(file).expanduser(), _drawer(plot, "plot_frustration")
     if out and Path(out).expanduser().resolve() == source.resolve():
         raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
@@ -134,7 +135,7 @@ def sync(file: str, out: str | None = None, plot: str | None = None, worst: int 
 
 def info(run: str | None = None, plot: str | None = None) -> None:
     """Describe a run or, without one, this installation."""
-    from ..inference._info import describe_installation, describe_run
+    from ._info import describe_installation, describe_run
 
     if plot and run is None:
         raise ValueError("--plot draws a run's learning curves. Give the run's folder.")
@@ -152,11 +153,6 @@ def _drawer(path: str | None, name: str) -> Callable[..., None]:
 
     save = saver(Path(path).expanduser())
     return lambda *args, **kwargs: save(getattr(plot, name)(*args, **kwargs))
-
-
-def _check_least(name: str, value: int, least: int) -> None:
-    if value < least:
-        raise ValueError(f"{name} must be {least} or more, got {value}.")
 
 
 def _scores(metrics: Mapping[str, float], prefix: str = "") -> str:

@@ -8,6 +8,7 @@ half written, a killed build resumes, and two builds at once only repeat each ot
 import functools
 import hashlib
 import json
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -77,7 +78,7 @@ class Cache:
 def _key(settings: Any, sources: list[Source]) -> str:
     stats = [(source.name, path.name, path.stat()) for source in sources for path in source.files]
     files = [(name, file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, file, stat in stats]
-    return hashlib.sha256(json.dumps([settings, files]).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([settings, files], default=operator.index).encode()).hexdigest()[:32]
 
 
 def _is_whole(shard: Path) -> bool:

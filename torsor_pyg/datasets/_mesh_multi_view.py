@@ -86,13 +86,11 @@ class MeshRecipe(Recipe):
         stretch: float = 0.0,
     ) -> None:
         check_format(image_size, mode)
-        check_counts(num_views=num_views, stored_views=stored_views)
+        check_counts(num_views=num_views, stored_views=stored_views, stored_orientations=stored_orientations)
         if rotated not in (True, False):
             raise ValueError(f"rotated must be True or False, got {rotated!r}.")
-        if stored_orientations < 1 or (stored_orientations > 1 and not rotated and not stretch):
-            raise ValueError(
-                f"stored_orientations must be 1, or more with rotated=True or a stretch, got {stored_orientations}."
-            )
+        if stored_orientations > 1 and not rotated and not stretch:
+            raise ValueError("Several stored_orientations would all be the same. Set rotated=True, or a stretch.")
         if not 0 <= stretch <= MAX_STRETCH:
             raise ValueError(f"stretch must be from 0 to {MAX_STRETCH}, as in 0.25 for a quarter, got {stretch}.")
         if stretch and stored_orientations == 1:

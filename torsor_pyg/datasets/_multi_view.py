@@ -94,7 +94,13 @@ class MultiView(Dataset):
 
         def encode(index: int) -> tuple[np.ndarray]:
             image = torch.tensor(self._cache[index]["image"]).to(next(encoder.parameters()))
-            return (encoder(image.flatten(0, 1)).unflatten(0, image.shape[:2]).float().cpu().numpy(),)
+            maps = encoder(image.flatten(0, 1)).unflatten(0, image.shape[:2]).half()
+            if not maps.isfinite().all():
+                raise ValueError(
+                    f"The encoder's maps of {self._sources[index].path} are not finite in float16, in which they would "
+                    "be cached. Check its weights, or run it without cached maps."
+                )
+            return (maps.cpu().numpy(),)
 
         dataset, record = self._copy(), np.dtype([("feature_map", "<f2", encode(0)[0].shape)])
         dataset._features = self._build([self._recipe.settings, encoder._fingerprint()], record, encode, "Features")

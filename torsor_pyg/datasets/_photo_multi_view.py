@@ -3,7 +3,7 @@
 import os
 import posixpath
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -92,14 +92,11 @@ def _posed_pictures(folder: Path) -> dict[Path, np.ndarray]:
     missing = []
     for file in pose_files(folder):
         cameras = read_nerf(file) if file.suffix == ".json" else read_colmap(file)
-        for given, rotation in zip(cameras.name, cameras.basis.mT.numpy(), strict=True):
-            name = posixpath.normpath(given.replace("\\", "/"))
+        names = [posixpath.normpath(given.replace("\\", "/")) for given in cameras.name]
+        uses = Counter(map(posixpath.basename, names))  # The cameras of a stereo rig share their files' names.
+        for given, name, rotation in zip(cameras.name, names, cameras.basis.mT.numpy(), strict=True):
             last = posixpath.basename(name)
-            found = (
-                by_path[f"images/{name}"]
-                or by_path[name]
-                or (by_name[last] if _stands_alone(last, cameras.name) else [])
-            )
+            found = by_path[f"images/{name}"] or by_path[name] or (by_name[last] if uses[last] == 1 else [])
             if len(found) > 1 or (found and not np.allclose(posed.setdefault(found[0], rotation), rotation)):
                 raise ValueError(
                     f"In {file}, {given!r} does not name one picture with one pose: it fits "
@@ -120,8 +117,3 @@ def _posed_pictures(folder: Path) -> dict[Path, np.ndarray]:
     if unposed := [path for path in pictures if path.parent in homes and path not in posed]:
         warnings.warn(f"Skipped {len(unposed)} pictures with no pose, such as {unposed[0]}.", stacklevel=5)
     return posed
-
-
-def _stands_alone(name: str, names: list[str]) -> bool:
-    """Whether the file's name alone tells it from the others, as it does not for the cameras of a stereo rig."""
-    return sum(posixpath.basename(other.replace("\\", "/")) == name for other in names) == 1

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._options import check_count
 from ..groups import get_group
 from ..render import camera_rig
 from ..render._rigs import check_cameras
@@ -75,8 +76,8 @@ class Recipe(ABC):
 
 def check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
-        if count is not None and not 1 <= count <= MAX_VIEWS:
-            raise ValueError(f"{name} must be 1 or more, and {MAX_VIEWS} at most, got {count}.")
+        if count is not None:
+            check_count(name, count, 1, MAX_VIEWS)
 
 
 def rig_rotations(rig: str | Tensor, count: int | None) -> np.ndarray:

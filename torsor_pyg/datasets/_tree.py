@@ -57,9 +57,8 @@ def hold_out(paths: Sequence[Path], labels: Tensor, share: float, least: int = 0
         for i in (labels == label).nonzero()[:, 0].tolist():
             objects[paths[i].with_suffix("") if paths[i].suffix.lower() in PARSERS else paths[i]].append(i)
         ranked = sorted(objects.values(), key=lambda files: hashlib.sha256(os.fsencode(paths[files[0]].name)).digest())
-        held[[i for files in ranked[: min(max(least, round(share * len(ranked))), len(ranked) - 1)] for i in files]] = (
-            True
-        )
+        count = min(max(least, round(share * len(ranked))), len(ranked) - 1)
+        held[[i for files in ranked[:count] for i in files]] = True
     return held
 
 

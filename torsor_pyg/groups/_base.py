@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
+from .._precision import working_precision
+
 Device = torch.device | str | None
 
 
@@ -36,7 +38,7 @@ class Group(ABC):
 
     def inverse(self, g: Tensor) -> Tensor:
         """The inverse of each element."""
-        return torch.linalg.inv(g.to(torch.promote_types(g.dtype, torch.float32))).to(g.dtype)
+        return torch.linalg.inv(working_precision(g)).to(g.dtype)
 
     def identity(self, n: int, *, dtype: torch.dtype | None = None, device: Device = None) -> Tensor:
         """``n`` copies of the identity."""

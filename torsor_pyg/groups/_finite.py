@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._precision import working_precision
 from ._base import Group
 
 MAX_ORDER = 1024
@@ -41,7 +42,7 @@ class FiniteGroup(Group):
 
     def index(self, g: Tensor) -> Tensor:
         """The number of the element nearest to each matrix."""
-        g = g.detach().to(torch.promote_types(g.dtype, torch.float32)).flatten(-2)
+        g = working_precision(g.detach()).flatten(-2)
         elements = torch.from_numpy(self._elements).to(g).flatten(1)
         return torch.nn.functional.linear(g, elements, -elements.square().sum(1) / 2).max(-1).indices
 

@@ -4,6 +4,7 @@ import roma
 import torch
 from torch import Tensor
 
+from .._precision import working_precision
 from ._base import Group, gaussian, register
 
 
@@ -52,7 +53,7 @@ def orientation(g: Tensor) -> Tensor:
         return (g[..., 0, 0] * g[..., 1, 1] - g[..., 0, 1] * g[..., 1, 0]).sign()
     if g.size(-1) == 3:
         return (torch.linalg.cross(g[..., 0, :], g[..., 1, :]) * g[..., 2, :]).sum(-1).sign()
-    return torch.linalg.det(g.to(torch.promote_types(g.dtype, torch.float32))).sign().to(g.dtype)
+    return torch.linalg.det(working_precision(g)).sign().to(g.dtype)
 
 
 register("SO<d>", r"SO([1-9]\d*)", lambda dim: Orthogonal(dim, special=True))

@@ -7,6 +7,7 @@ from typing import Self
 
 from torch import Tensor
 
+from .._options import check_count
 from ._checkpoint import Checkpoint, Paths
 from ._stored import load_stored, save_stored
 
@@ -38,8 +39,7 @@ class Index:
 
         A query that is in the index finds itself.
         """
-        if not isinstance(top, int) or top < 1:
-            raise ValueError(f"top must be a whole number of 1 or more, got {top!r}.")
+        check_count("top", top)
         (found, prediction), results = self.checkpoint._apply(queries, False), {}
         for query, descriptor in zip(found, prediction.descriptor, strict=True):
             similarity, order = (self.descriptors @ descriptor).clamp(-1, 1).sort(descending=True, stable=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from .._options import check_count
 from ..nn._cells import CellEncoder, Cells, dense
 from ..reps import Rep
 
@@ -67,8 +68,7 @@ class Model(nn.Module, ABC):
     def __init__(self, encoder: nn.Module | None, **config: Any) -> None:
         super().__init__()
         for name in ("num_classes", "in_channels", "hidden_channels", "num_layers"):
-            if config[name] < 1:
-                raise ValueError(f"{name} must be 1 or more, got {config[name]}.")
+            check_count(name, config[name])
         self._config = config
         self.encoder = CellEncoder(
             config["in_channels"],

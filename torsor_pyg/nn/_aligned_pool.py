@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
 from .._options import choose
+from .._precision import working_precision
 from ..groups._orthogonal import Orthogonal
 from ..ops import Edges, can_fuse, can_read, full_precision, transport, unpack
 from ..potentials._forest import frames_to_root, spanning_forest
-from ..potentials._tensors import working_precision
 from ..potentials._view import Potential
 from ..reps import Rep, RepLike
 from ..sync._measurements import Measurements
@@ -134,11 +134,8 @@ class AlignedPool(torch.nn.Module):
 @torch.compiler.disable
 def _synchronized(graph: Graph, count: int) -> Tensor:
     """From each node's frame to its root's. A prepared graph's weights count."""
-    edges, group = (
-        Measurements.of(Potential(graph.edge_index, graph.edge_psi, graph.group, count), one_way=True),
-        rotations_of(graph.group),
-    )
-    weight = edges.weights(graph.edge_weight)
+    edges = Measurements.of(Potential(graph.edge_index, graph.edge_psi, graph.group, count), one_way=True)
+    group, weight = rotations_of(graph.group), edges.weights(graph.edge_weight)
     if not (weight > 0).all():
         raise ValueError("Synchronized frames need weights above 0. Drop the other edges before preparing the graph.")
     return fit_frames(edges, edges.rotations(graph.edge_psi, group), weight, group)[0].mT.to(graph.edge_psi)

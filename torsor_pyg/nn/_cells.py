@@ -130,7 +130,7 @@ class CellEncoder(nn.Module):
             fresh = self.backbone(image[:1])
         if (
             feature_map.shape != (len(image), *fresh.shape[1:])
-            or (feature_map[:1] - fresh).norm() > 0.02 * fresh.norm()
+            or not (feature_map[:1] - fresh).norm() <= 0.02 * fresh.norm()
         ):
             raise ValueError(
                 "feature_map is not what this encoder makes of these images. Call with_features with this very "

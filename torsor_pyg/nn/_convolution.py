@@ -11,9 +11,9 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
 from .._options import choose
+from .._precision import working_precision
 from ..groups import Group
 from ..ops import can_fuse, full_precision, unpack
-from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._block import parse_block
 from ..reps._rep import as_irreps, from_terms

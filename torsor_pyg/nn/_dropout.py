@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._options import check_probability
 from ..reps import Rep, RepLike
 from ._typed import NodeModule
 
@@ -17,8 +18,7 @@ class Dropout(NodeModule):
 
     def __init__(self, irreps: RepLike, p: float = 0.5) -> None:
         super().__init__(irreps)
-        if not 0 <= p <= 1:
-            raise ValueError(f"p is a probability, from 0 to 1, got {p}.")
+        check_probability("p", p)
         self.p = p
 
     def _forward(self, parts: list[Tensor]) -> Tensor:

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from .._options import choose
+from .._precision import working_precision
 from ..ops import can_fuse, can_read, distance, full_precision
 from ..potentials._check import check_frames, check_weights
-from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ..reps._block import parse_block
 from ..reps._intertwiners import equivariant_maps

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from .._precision import working_dtype
 from ..groups import Group, get_group
 from ..ops import can_read, check_indices, full_precision
 from ..potentials._check import check_edge_index
-from ..potentials._tensors import plain_index, working_precision
+from ..potentials._tensors import plain_index
 
 
 class LearnedPotential(torch.nn.Module):
@@ -54,7 +55,7 @@ class LearnedPotential(torch.nn.Module):
         near, far = self.ends(x.to(self.ends.weight.dtype)).chunk(2, 1)
         # One row for each end of each edge, as that end sees it.
         hidden = torch.nn.functional.silu(near[edge_index] + far[edge_index.flip(0)])
-        coordinates = self.out(hidden).to(working_precision(x[:0]).dtype)
+        coordinates = self.out(hidden).to(working_dtype(x))
         with full_precision(x):
             steps = torch.tensordot(coordinates[..., : len(self._algebra)], self._algebra.to(coordinates), 1)
             at_source, at_target = torch.linalg.matrix_exp(steps).unbind()

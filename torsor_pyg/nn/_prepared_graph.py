@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from .._options import choose
+from .._precision import working_dtype, working_precision
 from ..groups import Group
 from ..groups._base import contains
 from ..ops import can_fuse
 from ..potentials._check import check_shapes
-from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ._checks import Checker
 from ._route import Flow, Route
@@ -130,7 +130,7 @@ def read_graph(
     else:
         edge_index = checker(group, edge_index, edge_psi, edge_weight, size, bipartite=bipartite)  # type: ignore[arg-type]
     assert edge_psi is not None
-    dtype = torch.promote_types(x.dtype, torch.float32)
+    dtype = working_dtype(x)
     edge_psi = edge_psi.to(x.device, dtype)
     weight = None if edge_weight is None else edge_weight.to(x.device, dtype)
     return Graph(group, edge_index, edge_psi, weight, size, sender or 0, dtype, route)

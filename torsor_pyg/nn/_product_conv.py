@@ -7,6 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from .._options import check_count
 from ..groups._base import contains
 from ..ops import transport
 from ..reps import Rep, RepLike
@@ -38,8 +39,7 @@ class ProductConvolution(Convolution):
                 f"'{rep_edge}' is a type of {rep_edge.group}, but '{self.irreps_in}' is one of {self.group}, which is "
                 "no subgroup of it. Give both the same prefix."
             )
-        if copies < 1:
-            raise ValueError(f"The number of heads or radial channels must be 1 or more, got {copies}.")
+        check_count("The number of heads or radial channels", copies)
         self._steer = from_terms(
             self.irreps_in, [(copies * n, restrict(block, self.group)) for n, block in rep_edge._terms]
         )

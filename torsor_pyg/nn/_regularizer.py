@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from .._precision import working_precision
 from ..groups import get_group
 from ..ops import full_precision
 from ..potentials._check import check_frames
-from ..potentials._tensors import working_precision
 from ..render import camera_rig
 from ..render._rigs import check_cameras
 from ..reps import RepLike

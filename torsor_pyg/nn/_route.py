@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from .._precision import working_precision
 from ..groups import Group
 from ..ops import Edges, can_fuse
-from ..potentials._tensors import working_precision
 from ..reps import Rep
 from ..reps._block import Block
 

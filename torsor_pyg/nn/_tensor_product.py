@@ -5,6 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from .._options import check_count
 from ..reps import Rep, RepLike
 from ..reps._intertwiners import equivariant_maps
 from ..reps._rep import from_terms
@@ -27,8 +28,7 @@ class TensorProductActivation(NodeModule):
         super().__init__(irreps_in)
         rep_in = self.irreps_in
         self.irreps_out = rep_out = rep_in if irreps_out is None else Rep(irreps_out)
-        if channels < 1:
-            raise ValueError(f"channels must be 1 or more, got {channels}.")
+        check_count("channels", channels)
         linear = Intertwiners(rep_in, rep_out)
         factors, results = (list(dict.fromkeys(block for _, block in rep._terms)) for rep in (rep_in, rep_out))
 

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from torch_geometric.utils import scatter
 
 from .._options import choose
+from .._precision import working_precision
 from ..ops import full_precision
-from ..potentials._tensors import working_precision
 from ..reps import Rep, RepLike
 from ._checks import Check, check_batch
 from ._frustration import FrustrationLoss

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from ..potentials._tensors import working_precision
+from .._precision import working_precision
 from ..reps import Rep, RepLike
 
 

@@ -169,11 +169,8 @@ def edge_sum_kernel(itemsize: int, dim: int, channels: int, form: Form, subtract
         row, edge = walk.visit(position)
         k.store(real(0), total)
         for column, width in _tiles(k, channels, walk.widest):
-            vector, own, other = (
-                ir.VectorType(real, width),
-                k.at(k.at(y, node, dim * channels), column),
-                k.at(row, column),
-            )
+            vector = ir.VectorType(real, width)
+            own, other = k.at(k.at(y, node, dim * channels), column), k.at(row, column)
             if form.kind == "permutation":
                 lanes = k.variable(vector)
                 k.store(vector(None), lanes)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._precision import working_dtype
 from ._edges import Edges, check_indices
 from ._runtime import backend, empty
 
@@ -28,7 +29,7 @@ def distance(y: Tensor, x: Tensor, block: Tensor | None, edges: Edges) -> Tensor
 
 
 def _check(x: Tensor, block: Tensor | None, weight: Tensor | None, count: int) -> None:
-    dim, real = x.size(1), torch.promote_types(x.dtype, torch.float32)
+    dim, real = x.size(1), working_dtype(x)
     if weight is not None and (weight.shape, weight.dtype) != ((count,), real):
         raise ValueError(f"Expected {count} weights in {real}, got {weight.dtype} {list(weight.shape)}.")
     if block is not None and block.dtype == torch.int32 and block.shape in ((count, 1, dim), (count, dim, 1)):
@@ -99,7 +100,7 @@ def _(
 
 
 def _per_edge(x: Tensor, links: Tensor, *shape: int) -> Tensor:
-    return empty(x, links.size(0), *shape, dtype=torch.promote_types(x.dtype, torch.float32))
+    return empty(x, links.size(0), *shape, dtype=working_dtype(x))
 
 
 def _backwards(y: Tensor, block: Tensor | None, weight: Tensor | None, edges: list[Any]) -> Tensor:

@@ -57,7 +57,5 @@ def _hidden(point: np.ndarray, corners: np.ndarray, areas: np.ndarray) -> bool:
     """Whether a face lies between the point and the viewer. ``areas`` are twice the faces' signed ones, as seen."""
     offsets = corners - point
     x, y = offsets[:, :, 0], offsets[:, :, 1]
-    shares = (x[:, [1, 2, 0]] * y[:, [2, 0, 1]] - x[:, [2, 0, 1]] * y[:, [1, 2, 0]]) / np.where(areas, areas, np.nan)[
-        :, None
-    ]
+    shares = np.cross(x, y) / np.where(areas, areas, np.nan)[:, None]
     return bool(((shares >= 0).all(1) & ((shares * offsets[:, :, 2]).sum(1) > 1e-6 * abs(offsets).max())).any())

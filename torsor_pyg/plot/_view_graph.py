@@ -21,11 +21,8 @@ def plot_view_graph(data: Data) -> Figure:
         raise ValueError(
             "A view graph has image, sensor_frame, edge_index and edge_psi. See torsor_pyg.render.view_graph."
         )
-    (source, target), frames, (to_root, root) = (
-        data.edge_index,
-        data.sensor_frame.double(),
-        Potential.of(data).tree_frames(),
-    )
+    (source, target), frames = data.edge_index, data.sensor_frame.double()
+    to_root, root = Potential.of(data).tree_frames()
     if root.any():
         raise ValueError("This is several graphs, or one in pieces, whose cameras share no frame. Plot one at a time.")
     degrees = array(roma.rotmat_geodesic_distance(frames[source], data.edge_psi.double() @ frames[target]).rad2deg())

@@ -3,7 +3,7 @@
 from ._builders import from_angles, from_axis_angle, from_basis, from_poses, from_quaternions, from_rotations
 from ._flatness import find_gauge, fix_gauge, is_flat
 from ._gauge import change_gauge
-from ._laplacian import connection_laplacian, global_sections, least_frustration
+from ._laplacian import connection_laplacian, global_sections
 from ._paths import holonomy, transport
 from ._validate import validate
 from ._world import to_local, to_world
@@ -22,7 +22,6 @@ __all__ = [
     "global_sections",
     "holonomy",
     "is_flat",
-    "least_frustration",
     "to_local",
     "to_world",
     "transport",

@@ -78,7 +78,7 @@ def check_types(data: Graph, types: dict[str, Rep]) -> None:
     """Refuse features that turn in more dimensions than the potentials can carry."""
     dim = max(store.edge_psi.size(-1) for store in potential_stores(data))
     for key, rep in types.items():
-        if rep.group.dim > dim and not all(block.trivial for _, block in rep._terms):
+        if rep.group.dim > dim and rep._turns:
             raise ValueError(
                 f"{key} has the type '{rep}' of {rep.group}, but edge_psi holds {dim}×{dim} matrices. Use a type of "
                 "the potential's group, such as 'SO2:8x0+4x1' for 2×2."

@@ -39,6 +39,12 @@ def record_slices(
         setattr(data, name, {**record, **entries})
 
 
+def declare(data: Graph, store: BaseStorage, key: str, value: object) -> None:
+    """Set what `setting` reads. A batch holds it once for each graph."""
+    store[key] = [value] * data.num_graphs if is_batch(data) else value
+    record_slices(data, store, [key], "graph")
+
+
 def forget(data: Graph, store: BaseStorage, keys: list[str]) -> None:
     """Delete attributes of a homogeneous graph, and a batch's record of them."""
     for key in keys:

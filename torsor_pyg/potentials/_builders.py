@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from .._options import choose
+from .._precision import working_precision
 from ..groups import Group, get_group
 from ..ops import can_read, check_indices
 from ._check import check_edge_index, describe, diagnose, furthest
-from ._tensors import plain_index, working_precision
+from ._tensors import plain_index
 
 Absolute = Literal["world_to_node", "node_to_world"]
 Relative = Literal["target_to_source", "source_to_target"]

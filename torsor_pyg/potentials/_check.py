@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
+from .._precision import working_precision
 from ..groups import Group, get_group
 from ..ops import check_indices
 from ._reverse import pair_edges
-from ._tensors import CHUNK, plain_index, working_precision
+from ._tensors import CHUNK, plain_index
 
 
 def check_edge_index(edge_index: Tensor) -> None:

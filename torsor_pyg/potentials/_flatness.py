@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._precision import working_dtype, working_precision
 from ..groups import FiniteGroup, Group
 from ..groups._base import gaussian, is_orthogonal
 from ._gauge import Types, apply_gauge, conjugate, gauge_groups, given_types
-from ._tensors import CHUNK, in_chunks, working_precision
+from ._tensors import CHUNK, in_chunks
 from ._view import Potential
 
 
@@ -43,7 +44,7 @@ def fix_gauge(data: Data, irreps: Types = None) -> Data:
         raise ValueError(
             f"Fixing the gauge takes all of {potential.group}, but gauge_group allows only {groups[None]}."
         )
-    dtype = working_precision(potential.psi[:0]).dtype
+    dtype = working_dtype(potential.psi)
     gauge = in_chunks(lambda frames: potential.group.inverse(frames).to(dtype).contiguous(), potential.tree_frames()[0])
     return apply_gauge(copy.copy(data), {None: gauge}, groups, given)
 

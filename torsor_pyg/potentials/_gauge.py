@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.storage import BaseStorage
 
+from .._precision import working_dtype
 from ..groups import Group, get_group
 from ..groups._base import contains, embed
 from ..ops import check_indices
@@ -136,7 +136,7 @@ def apply_gauge(
 
 def conjugate(left: Tensor, psi: Tensor, right: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """``left[u] @ psi @ right[v]`` for each edge (u, v), in ``psi``'s dtype."""
-    dtype = torch.promote_types(psi.dtype, torch.float32)
+    dtype = working_dtype(psi)
     left, right = (in_chunks(lambda rows: rows.to(psi.device, dtype).contiguous(), side) for side in (left, right))
     return in_chunks(
         lambda u, m, v: (left.index_select(0, u) @ m.to(dtype) @ right.index_select(0, v)).to(m.dtype),
@@ -163,7 +163,7 @@ def _per_edge(data: Graph, store: BaseStorage, key: str) -> bool:
 
 def _turn(store: BaseStorage, key: str, rep: Rep, group: Group, inverse: Tensor, level: str) -> Tensor:
     value = store[key]
-    if all(block.trivial for _, block in rep._terms):
+    if not rep._turns:
         if value.dim() > 1 and value.is_floating_point():
             rep._check(value, key)
         return value

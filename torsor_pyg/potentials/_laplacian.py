@@ -1,21 +1,17 @@
-"""The connection Laplacian, its null space, and the bottom of its spectrum.
+"""The connection Laplacian and its null space.
 
-All of them count edges as `FrustrationLoss` does: by ``edge_weight``, with self-loops left out.
+Both count edges as `FrustrationLoss` does: by ``edge_weight``, with self-loops left out.
 """
 
-import numpy as np
-import scipy.sparse
 import torch
-from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from .._precision import working_precision
 from ..groups._base import contains
 from ..reps import Rep, RepLike
-from ..reps._rep import from_terms
 from ._attributes import declared_types
-from ._tensors import working_precision
 from ._view import Potential
 
 
@@ -62,11 +58,8 @@ def global_sections(data: Data, irreps: RepLike | None = None, *, atol: float | 
     potential = potential._replace(psi=potential.psi.double())
     frames, root = potential.tree_frames()
     _, component, sizes = root.unique(return_inverse=True, return_counts=True)
-    cycles, from_root, owner = (
-        potential.in_frames(frames),
-        potential.group.inverse(frames),
-        component[potential.edge_index[0]],
-    )
+    cycles, from_root = potential.in_frames(frames), potential.group.inverse(frames)
+    owner = component[potential.edge_index[0]]
 
     sections, start = [], 0
     for channels, block in rep._terms:
@@ -74,56 +67,12 @@ def global_sections(data: Data, irreps: RepLike | None = None, *, atol: float | 
         vectors = torch.linalg.eigh(scatter(defect.mT @ defect, owner, 0, len(sizes), "sum"))[1]
         fixed = scatter((defect @ vectors[owner]).norm(dim=1), owner, 0, len(sizes), "max") <= tolerance
         piece, column = fixed.nonzero().T
-        fields = (block.matrix(from_root, {}) @ vectors[component] / sizes[component, None, None].double().sqrt()).to(
-            dtype
-        )
-        fields = fields[:, :, column].permute(2, 0, 1) * (piece[:, None] == component)[:, :, None]
+        fields = block.matrix(from_root, {}) @ vectors[component] / sizes[component, None, None].double().sqrt()
+        fields = fields.to(dtype)[:, :, column].permute(2, 0, 1) * (piece[:, None] == component)[:, :, None]
         for _ in range(channels):
             sections.append(torch.nn.functional.pad(fields, (start, rep.dim - start - block.dim)))
             start += block.dim
     return torch.cat(sections)
-
-
-@torch.no_grad()
-def least_frustration(data: Data, irreps: RepLike | None = None) -> float:
-    """The least frustration η of a unit field: the smallest eigenvalue of the normalised Laplacian.
-
-    A unit field has a mean ‖f_v‖² of 1, with nodes weighted by their degrees. So this is also a lower bound for fields
-    of length 1 at every node. It is 0 exactly when a component with edges has a global section, or there are no edges.
-
-    Args:
-        data: The graph.
-        irreps: The type of the field. The default is ``data.x_irreps``. With a scalar in it, the answer is 0.
-    """
-    potential, weight, rep = read_typed(data, irreps)
-    if not len(weight):
-        return 0.0
-    nodes, edge_index = potential.edge_index.cpu().unique(return_inverse=True)
-    potential = Potential(
-        edge_index, potential.group._refine(potential.psi.double().cpu()), potential.group, len(nodes)
-    )
-    values = []
-    for block in {block for _, block in rep._terms}:
-        matrix = _assemble(potential, weight.cpu(), from_terms(rep, [(1, block)]), normalize=True)
-        values.append(
-            _least_eigenvalue(scipy.sparse.csc_array((matrix.values(), tuple(matrix.indices())), shape=matrix.shape))
-        )
-    return max(0.0, min(values))
-
-
-def _least_eigenvalue(matrix: scipy.sparse.csc_array) -> float:
-    size = matrix.shape[0]
-    if size <= 600:
-        return float(np.linalg.eigvalsh(matrix.toarray())[0])
-    start = np.random.default_rng(0).standard_normal(size)
-    try:  # Lanczos is quick on well-connected graphs, where a factorisation would fill in.
-        return 2 - float(
-            eigsh(2 * scipy.sparse.eye_array(size) - matrix, 1, which="LA", v0=start, ncv=40, maxiter=50, tol=1e-12)[0][
-                0
-            ]
-        )
-    except ArpackNoConvergence:  # It is slow on long, thin ones, which factorise cheaply.
-        return float(eigsh(matrix, 1, sigma=-1e-9, v0=start)[0][0])
 
 
 def read_typed(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ._tensors import working_precision
+from .._precision import working_precision
 from ._view import Potential
 
 Nodes = Tensor | Sequence[int] | Sequence[Sequence[int]]
@@ -55,9 +55,8 @@ def _walk(potential: Potential, nodes: Tensor) -> Tensor:
     edge_index, psi, group, count = potential
     psi = working_precision(psi)
     # Every way to step from one node to another, with ψ_(end, start). Staying in place is the identity.
-    keys, order = torch.cat([edge_index[0] * count + edge_index[1], edge_index[1] * count + edge_index[0]]).sort(
-        stable=True
-    )
+    source, target = edge_index
+    keys, order = torch.cat([source * count + target, target * count + source]).sort(stable=True)
     matrices = torch.cat([torch.cat([group.inverse(psi), psi])[order], group.identity(1).to(psi)])
     start, end = nodes[..., :-1].flatten(), nodes[..., 1:].flatten()
     first, stop = (torch.searchsorted(keys, start * count + end, right=right) for right in (False, True))

@@ -7,9 +7,10 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from .._precision import working_precision
 from ..groups import Group
 from ..ops import empty
-from ._tensors import CHUNK, working_precision
+from ._tensors import CHUNK
 
 
 class Pairing(NamedTuple):
@@ -76,9 +77,8 @@ def _gap(psi: Tensor, first: np.ndarray, second: np.ndarray, group: Group, toler
     for i, j in zip(torch.from_numpy(first).split(CHUNK), torch.from_numpy(second).split(CHUNK), strict=True):
         a, b = psi.index_select(0, i), psi.index_select(0, j)
         # Relative to the size of a rotation, since a long translation magnifies rounding.
-        gap = torch.linalg.matrix_norm(group.inverse(a) - b) * (group.dim**0.5 / torch.linalg.matrix_norm(a)).clamp_max(
-            1
-        )
+        scale = (group.dim**0.5 / torch.linalg.matrix_norm(a)).clamp_max(1)
+        gap = torch.linalg.matrix_norm(group.inverse(a) - b) * scale
         far = (~(gap <= tolerance)).nonzero()[:, 0]
         # Matrices that are themselves off the group were rounded, and may disagree by about as much.
         rounding = 3 * (group.distance(a[far]) + group.distance(b[far])).clamp_max(0.01)

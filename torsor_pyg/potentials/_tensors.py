@@ -16,11 +16,6 @@ def plain_index(edge_index: Tensor) -> Tensor:
     return (edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index).long()
 
 
-def working_precision(psi: Tensor) -> Tensor:
-    """Matrices in a dtype that linear algebra supports."""
-    return psi.to(torch.promote_types(psi.dtype, torch.float32))
-
-
 def in_chunks(function: Callable[..., Tensor], *columns: Tensor) -> Tensor:
     """A row-by-row function of long tensors, with no temporary as large as they are."""
     chunks = (function(*rows) for rows in zip(*(column.split(CHUNK) for column in columns), strict=True))

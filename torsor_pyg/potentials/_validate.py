@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
 
+from .._precision import working_precision
 from ..groups import Group
 from ..reps import Rep, RepLike
 from ._attributes import Graph, check_types, count_nodes, declared_types, endpoints, potential_of, potential_stores
 from ._check import check_frames, check_values, check_weights, describe
-from ._tensors import working_precision
 
 
 def validate(
@@ -50,7 +50,7 @@ def validate(
     for store in data.stores:
         check_types(data, types := declared_types(data, store))
         for key, rep in types.items():
-            if not all(block.trivial for _, block in rep._terms) or store[key].dim() > 1:
+            if rep._turns or store[key].dim() > 1:
                 rep._check(store[key][:0].float(), key)
 
 

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._options import check_count, choose
 from ._rigs import check_cameras
 
 Mode = Literal["depth", "shaded", "both"]
@@ -48,14 +49,12 @@ def render_views(mesh: Data, rotations: Tensor, image_size: int = 32, *, mode: M
 
 
 def check_format(image_size: int, mode: str) -> None:
-    if mode not in CHANNELS:
-        raise ValueError(f"mode must be one of {', '.join(map(repr, CHANNELS))}, got {mode!r}.")
+    choose("mode", mode, Mode)
     check_size(image_size)
 
 
 def check_size(image_size: int) -> None:
-    if not isinstance(image_size, int) or not 1 <= image_size <= MAX_IMAGE_SIZE:
-        raise ValueError(f"image_size must be a whole number from 1 to {MAX_IMAGE_SIZE}, got {image_size!r}.")
+    check_count("image_size", image_size, 1, MAX_IMAGE_SIZE)
 
 
 def draw(pos: np.ndarray, face: np.ndarray, rotations: np.ndarray, *, image_size: int, mode: str) -> np.ndarray:

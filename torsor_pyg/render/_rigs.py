@@ -7,6 +7,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from .._options import check_count
 from ..groups import get_group
 from ..potentials._check import check_frames
 
@@ -33,8 +34,8 @@ def camera_rig(
     """
     if name not in RIGS:
         raise ValueError(f"Unknown rig {name!r}. Choose from {', '.join(RIGS)}.")
-    if num_views is not None and num_views < 1:
-        raise ValueError(f"num_views must be 1 or more, got {num_views}.")
+    if num_views is not None:
+        check_count("num_views", num_views)
     if name == "random":
         return get_group("SO3").sample(num_views or 12, generator=generator, dtype=dtype)
     if name == "ring":

@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._options import check_count
 from ._rigs import check_cameras
 
 
@@ -31,8 +32,8 @@ def view_graph(rotations: Tensor, image: Tensor | None = None, *, neighbors: int
 
 
 def check_neighbors(neighbors: int | None) -> None:
-    if neighbors is not None and neighbors < 1:
-        raise ValueError(f"neighbors must be 1 or more, or None for a complete graph, got {neighbors}.")
+    if neighbors is not None:
+        check_count("neighbors", neighbors)
 
 
 def assemble(rotations: Tensor, image: Tensor | None, neighbors: int | None) -> Data:

@@ -8,6 +8,7 @@ import torch
 from e3nn import o3
 from torch import Tensor
 
+from .._precision import working_dtype
 from ..groups import Group, get_group
 from ..ops import full_precision
 from ._block import Block, keeps_lengths, parse_block
@@ -86,7 +87,7 @@ class Rep:
                 f"{list(x.shape)}, got {list(g.shape)}."
             )
         with full_precision(x):
-            operators = self._operators(g.to(x.device, torch.promote_types(x.dtype, torch.float32)))
+            operators = self._operators(g.to(x.device, working_dtype(x)))
             return self._join(
                 [_apply(operator, part) for operator, part in zip(operators, self._split(x), strict=True)]
             )
@@ -95,6 +96,11 @@ class Rep:
         """ρ(g) for each term, as `ops.transport` takes it."""
         memo: dict[Any, Any] = {}
         return [block.operator(g, memo) for _, block in self._terms]
+
+    @property
+    def _turns(self) -> bool:
+        """Whether it has more than scalars, so that a change of frame changes it."""
+        return not all(block.trivial for _, block in self._terms)
 
     def _require_lengths(self, user: str) -> None:
         for _, block in self._terms:

@@ -13,6 +13,7 @@ import torch
 from e3nn import o3
 from torch import Tensor
 
+from .._options import check_count
 from ..groups import Group
 from ..groups._orthogonal import orientation
 from ..ops import couple
@@ -41,8 +42,7 @@ def wigner_d(degree: int, matrix: Tensor) -> Tensor:
 
 
 def _check_degree(degree: int) -> None:
-    if not isinstance(degree, int | np.integer) or not 0 <= degree <= MAX_DEGREE:
-        raise ValueError(f"The degree must be a whole number from 0 to {MAX_DEGREE}, got {degree!r}.")
+    check_count("The degree", degree, 0, MAX_DEGREE)
 
 
 def _polynomial(degree: int, g: Tensor, memo: dict[Any, Any]) -> Tensor:

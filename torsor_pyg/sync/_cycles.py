@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..potentials._tensors import working_precision
+from .._options import check_count
+from .._precision import working_dtype
 from ..potentials._view import Potential
 from ._graph import product
 from ._measurements import Measurements
@@ -29,10 +30,7 @@ def cycle_errors(data: Data, max_length: int = 4) -> Tensor:
     Returns:
         Shape ``[E]``.
     """
-    if not isinstance(max_length, int) or max_length < 3:
-        raise ValueError(
-            f"max_length counts a cycle's edges, so it is a whole number of 3 or more, got {max_length!r}."
-        )
+    check_count("max_length", max_length, 3)
     potential = Potential.of(data)
     group, edges = rotations_of(potential.group), Measurements.of(potential)
     turns = edges.rotations(potential.psi[:, : group.dim, : group.dim], group).numpy()
@@ -40,7 +38,7 @@ def cycle_errors(data: Data, max_length: int = 4) -> Tensor:
     squares = np.full(len(turns), np.nan)
     for chosen in (edges.u != edges.v).nonzero()[:, 0].split(_CHUNK):
         walker.close(chosen.numpy(), max_length, squares)
-    return angle(torch.from_numpy(squares))[edges.owner].to(working_precision(potential.psi[:0]))
+    return angle(torch.from_numpy(squares))[edges.owner].to(potential.psi.device, working_dtype(potential.psi))
 
 
 class _Walker:

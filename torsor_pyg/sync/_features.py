@@ -41,6 +41,9 @@ def least_frustrated(data: Data, irreps: RepLike | None = None, count: int = 1) 
     They are orthonormal with nodes weighted by their share of the degree, and zero on isolated nodes. Where values
     repeat, any such basis may come back, so there are no gradients. A `Batch` counts as one graph.
 
+    The first ``frustration`` is the least η of any such field, and so bounds those of length 1 at every node.
+    It is 0 exactly when a component with edges has a global section.
+
     Args:
         data: The graph. Edges count as in `FrustrationLoss`.
         irreps: The type of the fields. The default is ``data.x_irreps``.

@@ -55,10 +55,8 @@ def in_world(x: np.ndarray, scalar: Operator) -> Operator:
         if x.dtype.kind == "c":
             return x * (1j * scalar(world.imag))
         # Skew-symmetric, so a triangle is enough.
-        half, skew = (
-            scalar((world[:, None, rows, columns] - world[:, None, columns, rows]) / 2)[:, 0],
-            np.zeros_like(world),
-        )
+        half = scalar((world[:, None, rows, columns] - world[:, None, columns, rows]) / 2)[:, 0]
+        skew = np.zeros_like(world)
         skew[:, rows, columns], skew[:, columns, rows] = half, -half
         return product(x, skew)
 

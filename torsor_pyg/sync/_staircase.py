@@ -112,11 +112,12 @@ def _escape(graph: Graph, x: np.ndarray, descent: np.ndarray) -> np.ndarray:
     """One rank higher, at the cheapest of a range of steps along the way down."""
     steps = 4 / abs(descent).max() * 0.5 ** np.arange(12)
     candidates = (nearest(np.concatenate([x, step * descent], 2)) for step in steps)
-    best = next(candidates)
+    best, start, least = x, graph.cost(x)[0], np.inf
     for candidate in candidates:
-        if graph.cost(x) > graph.cost(best) < graph.cost(candidate):
+        cost = graph.cost(candidate)[0]
+        if least < min(start, cost):
             break
-        best = candidate
+        best, least = candidate, cost
     return best
 
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 
 from .._options import choose
+from .._precision import working_precision
 from ..groups import Group
 from ..groups._base import embed
 from ..groups._euclidean import Euclidean
 from ..groups._orthogonal import Orthogonal
 from ..ops import full_precision
 from ..potentials._check import check_frames, check_weights
-from ..potentials._tensors import working_precision
 from ..potentials._view import Potential
 from ._measurements import Measurements
 from ._rotations import Outliers, angle, fit_frames, residuals

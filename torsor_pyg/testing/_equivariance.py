@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from .._options import choose
+from .._options import check_count, choose
 from ..groups._base import embed
 from ..potentials._gauge import Types
 from ..potentials._view import Potential
@@ -50,8 +50,7 @@ def assert_gauge_equivariant(
         AssertionError: An output is not equivariant, is not finite, or is zero, which would prove nothing.
     """
     choose("per", per, Level)
-    if trials < 1:
-        raise ValueError(f"trials must be 1 or more, got {trials}.")
+    check_count("trials", trials)
     potential, data = Potential.of(data), copy.copy(data)
     data.pop("gauge", None)
     if isinstance(function, torch.nn.Module):

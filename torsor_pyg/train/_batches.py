@@ -45,10 +45,8 @@ class RandomBatches(torch.utils.data.Dataset[Batch]):
         generator = torch.manual_seed(seeds.pop())
         self.dataset.num_views = self.views[int(torch.randint(len(self.views), ()))]
         mirror, turns = self.mirror and bool(torch.rand(()) < 0.5), self.roll * int(torch.randint(4, ()))
-        items = []
-        for item, seed in list(zip(torch.multinomial(self.chances, self.size).tolist(), seeds, strict=True))[
-            self.rank :: self.processes
-        ]:
+        drawn, items = list(zip(torch.multinomial(self.chances, self.size).tolist(), seeds, strict=True)), []
+        for item, seed in drawn[self.rank :: self.processes]:
             generator.manual_seed(seed)
             items.append(self.dataset[item])
         return augment(Batch.from_data_list(items), mirror, turns)

@@ -23,19 +23,11 @@ class Splits(NamedTuple):
 
 def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool) -> Splits:
     kind = find_sources(root, "rendered" if config.direction else None)[0]
-    views, stored = config._view_arguments(kind), {}
+    views = config._view_arguments(kind)
     count = make_recipe(views).num_views
     if kind != "rendered":  # Those are counted as they are read.
         views["num_views"] = count
-    if config.stretch:
-        each = max(count, config.step_views or 1) if views["rig"] == "random" else None
-        stored = {"stored_views": each, "stored_orientations": max(2, config.stored_views // count)}
-        stored["stretch"] = config.stretch
-    elif kind == "photos" or views["rig"] == "random":
-        stored = {"stored_views": max(config.stored_views, count, config.step_views or 1)}
-    elif kind == "meshes" and config.rotated:  # A fixed rig has no more cameras to offer, but the object can be turned.
-        stored = {"stored_orientations": max(1, config.stored_views // count)}
-    dataset = MultiView(root, True, make_recipe(views | stored), cache_dir=cache_dir, log=log)
+    dataset = MultiView(root, True, make_recipe(views | _stored(views, count, config)), cache_dir=cache_dir, log=log)
     if kind == "rendered":
         views |= {"num_views": dataset.num_views, "cameras": dataset._recipe.stored}
     if dataset.labels.unique().numel() < 2:
@@ -57,3 +49,18 @@ def load_splits(root: Path, config: TrainConfig, cache_dir: str | None, *, log: 
             file=sys.stderr,
         )
     return Splits(dataset[~held], dataset[held].fixed_views(dataset.num_views), test, views)
+
+
+def _stored(views: dict[str, Any], count: int, config: TrainConfig) -> dict[str, Any]:
+    """The arguments that give a training object more to draw from than its ``count`` views for evaluation."""
+    least, free = max(count, config.step_views or 1), views["kind"] == "photos" or views["rig"] == "random"
+    if config.stretch:
+        if views["kind"] != "meshes":
+            raise ValueError("Only meshes can be stretched, and these objects are pictures. Leave out stretch.")
+        copies = {"stored_orientations": max(2, config.stored_views // least), "stretch": config.stretch}
+        return copies | ({"stored_views": least} if free else {})
+    if free:
+        return {"stored_views": max(config.stored_views, least)}
+    if views["kind"] == "meshes" and config.rotated:  # A fixed rig has no more cameras, but the object can be turned.
+        return {"stored_orientations": max(1, config.stored_views // count)}
+    return {}

@@ -4,16 +4,16 @@ import warnings
 
 import torch
 from torch import Tensor
-from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import scatter
 
 from ..potentials._attributes import Graph
 from ..potentials._check import check_membership, check_weights, describe
 from ..potentials._reverse import pair_edges
+from ._base import Transform
 from ._edges import EdgeSet, edge_sets, gather, put
 
 
-class Coalesce(BaseTransform):
+class Coalesce(Transform):
     """Sorts the edges by source and then target, and merges repeated ones.
 
     All the measurements between two nodes, in either direction, become their chordal mean on the group, weighted by

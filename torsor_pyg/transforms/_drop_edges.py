@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from scipy.sparse import csgraph, csr_array
 from torch import Tensor
-from torch_geometric.transforms import BaseTransform
 
+from .._options import check_probability
 from ..potentials._attributes import Graph
-from ._edges import check_probability, edge_sets, joint_index, keep, node_offsets
+from ._base import Transform
+from ._edges import edge_sets, joint_index, keep, node_offsets
 from ._measurements import measurements
 
 
-class DropEdges(BaseTransform):
+class DropEdges(Transform):
     """Drops each edge, together with its reverse, with probability ``p``.
 
     Args:
@@ -20,7 +21,8 @@ class DropEdges(BaseTransform):
     """
 
     def __init__(self, p: float = 0.5, *, keep_connected: bool = False) -> None:
-        self.p, self.keep_connected = check_probability("p", p), keep_connected
+        check_probability("p", p)
+        self.p, self.keep_connected = p, keep_connected
 
     def forward(self, data: Graph) -> Graph:
         if not (sets := edge_sets(data)):
@@ -34,9 +36,6 @@ class DropEdges(BaseTransform):
         for edges, mask in zip(sets, kept[leader].split([len(edges.psi) for edges in sets]), strict=True):
             keep(data, edges, mask.to(edges.edge_index.device))
         return data
-
-    def __repr__(self) -> str:
-        return f"DropEdges(p={self.p}, keep_connected={self.keep_connected})"
 
 
 def _luckiest_forest(edge_index: Tensor, luck: Tensor, num_nodes: int) -> Tensor:

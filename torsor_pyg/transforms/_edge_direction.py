@@ -4,18 +4,19 @@ import torch
 from e3nn import o3
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.transforms import BaseTransform
 
+from .._options import check_count
 from ..groups import get_group
 from ..groups._base import contains
 from ..potentials import to_local
-from ..potentials._attributes import named_group, num_graphs
-from ..potentials._batch import is_batch, record_slices
+from ..potentials._attributes import named_group
+from ..potentials._batch import declare, record_slices
 from ..potentials._tensors import plain_index
 from ..reps._circle import power
+from ._base import Transform
 
 
-class EdgeDirection(BaseTransform):
+class EdgeDirection(Transform):
     """Sets ``edge_dir``, the direction from each edge's target to its source in the target's frame.
 
     It reads ``pos`` and ``basis``, and also sets ``edge_dir_irreps`` and the distance ``edge_length``, ``[E, 1]``. With
@@ -28,8 +29,8 @@ class EdgeDirection(BaseTransform):
     """
 
     def __init__(self, max_degree: int | None = None) -> None:
-        if max_degree is not None and not 0 <= max_degree <= 11:
-            raise ValueError(f"max_degree must be from 0 to 11, got {max_degree}.")
+        if max_degree is not None:
+            check_count("max_degree", max_degree, 0, 11)
         self.max_degree = max_degree
 
     def forward(self, data: Data) -> Data:
@@ -48,31 +49,18 @@ class EdgeDirection(BaseTransform):
         prefix = f"SO{dim}" if group is None or contains(get_group(f"SO{dim}"), group) or group.dim > dim else f"O{dim}"
         degrees = [1] if self.max_degree is None else list(range(self.max_degree + 1))
         if dim == 3:
-            irreps, values = (
-                str(o3.Irreps([(1, (n, (-1) ** n)) for n in degrees])),
-                o3.spherical_harmonics(degrees, direction, False, "norm"),
-            )
+            irreps = str(o3.Irreps([(1, (n, (-1) ** n)) for n in degrees]))
+            values = o3.spherical_harmonics(degrees, direction, False, "norm")
         elif dim == 2 or degrees[-1] < 2:
             names = [str(n) if dim == 2 else ("trivial", "standard")[n] for n in degrees]
-            irreps, values = (
-                f"{prefix}:{'+'.join(f'1x{name}' for name in names)}",
-                torch.cat([_harmonic(direction, n) for n in degrees], 1),
-            )
+            irreps = f"{prefix}:{'+'.join(f'1x{name}' for name in names)}"
+            values = torch.cat([_harmonic(direction, n) for n in degrees], 1)
         else:
             raise ValueError(f"Harmonics above degree 1 need 2 or 3 axes, and basis has {dim}. Lower max_degree.")
-        store.update(
-            {
-                "edge_dir": values,
-                "edge_length": length,
-                "edge_dir_irreps": [irreps] * num_graphs(data) if is_batch(data) else irreps,
-            }
-        )
+        store.edge_dir, store.edge_length = values, length
         record_slices(data, store, ["edge_dir", "edge_length"], "edge")
-        record_slices(data, store, ["edge_dir_irreps"], "graph")
+        declare(data, store, "edge_dir_irreps", irreps)
         return data
-
-    def __repr__(self) -> str:
-        return f"EdgeDirection(max_degree={self.max_degree})"
 
 
 def _harmonic(direction: Tensor, degree: int) -> Tensor:

@@ -109,9 +109,3 @@ def join(data: Graph, store: BaseStorage, key: str, first: Any, second: Any) -> 
     shape[axis] += second.size(axis)
     plain = type(first) is Tensor and first.dtype == second.dtype and not (first.requires_grad or second.requires_grad)
     return torch.cat([first, second], axis, out=empty(first, *shape) if plain else None)
-
-
-def check_probability(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{name} is a probability, from 0 to 1, got {value}.")
-    return value

@@ -26,10 +26,8 @@ def measurements(data: Graph, sets: list[EdgeSet]) -> tuple[Tensor, Tensor]:
     across = [[i for i, edges in enumerate(sets) if edges.group == group] for group in {edges.group for edges in sets}]
     for members in within + [members for members in across if len(members) > 1]:
         ids = torch.cat([own[starts[i] : starts[i + 1]] for i in members])
-        edge_index, psi = (
-            torch.cat([joint_index(data, sets[i]) for i in members], 1),
-            torch.cat([sets[i].psi for i in members]),
-        )
+        edge_index = torch.cat([joint_index(data, sets[i]) for i in members], 1)
+        psi = torch.cat([sets[i].psi for i in members])
         free = twin[ids] < 0
         ids, found = ids[free], pair_edges(edge_index[:, free], psi[free], sets[members[0]].group)
         partner[ids], twin[ids] = (torch.where(local < 0, -1, ids[local]) for local in found[:2])

@@ -13,11 +13,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def mesh_edges(face: np.ndarray, count: int) -> np.ndarray:
     """Each side of each face once in each direction, ``[2, E]``."""
     start, end = face.ravel(), np.roll(face, -1, 1).ravel()
-    return np.stack(
-        np.divmod(
-            np.unique(np.concatenate([start * count + end, end * count + start])[np.tile(start != end, 2)]), count
-        )
-    )
+    keys = np.concatenate([start * count + end, end * count + start])[np.tile(start != end, 2)]
+    return np.stack(np.divmod(np.unique(keys), count))
 
 
 def mesh_normals(pos: np.ndarray, face: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,10 +62,8 @@ def _wind(face: np.ndarray, area: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     # The two sides of each face are nodes, joined to the sides that continue them. A band is one-sided if they meet.
     crossed = (start[a] == start[b]) * count
-    rows, columns = (
-        np.concatenate([a // 3, a // 3 + count]),
-        np.concatenate([b // 3 + crossed, b // 3 + count - crossed]),
-    )
+    rows = np.concatenate([a // 3, a // 3 + count])
+    columns = np.concatenate([b // 3 + crossed, b // 3 + count - crossed])
     side = csgraph.connected_components(csr_array((np.ones(len(rows)), (rows, columns)), (2 * count,) * 2))[1]
     front, back = side[:count], side[count:]
     facing = np.bincount(front, area, minlength=2 * count)

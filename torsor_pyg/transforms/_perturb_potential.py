@@ -3,14 +3,15 @@
 import math
 
 import torch
-from torch_geometric.transforms import BaseTransform
 
+from .._options import check_probability
 from ..potentials._attributes import Graph, potential_stores
-from ._edges import check_probability, edge_sets
+from ._base import Transform
+from ._edges import edge_sets
 from ._measurements import measurements
 
 
-class PerturbPotential(BaseTransform):
+class PerturbPotential(Transform):
     """Adds measurement noise and outliers to ``edge_psi``. An edge and its reverse stay each other's inverses.
 
     Loops that are their own inverse, such as `AddSelfLoops` makes, are left alone.
@@ -23,7 +24,8 @@ class PerturbPotential(BaseTransform):
     def __init__(self, noise: float = 0.0, outliers: float = 0.0) -> None:
         if not 0 <= noise <= math.pi:
             raise ValueError(f"noise is an angle in radians, from 0 to π, got {noise}. For degrees, use math.radians.")
-        self.noise, self.outliers = noise, check_probability("outliers", outliers)
+        check_probability("outliers", outliers)
+        self.noise, self.outliers = noise, outliers
 
     def forward(self, data: Graph) -> Graph:
         potential_stores(data)
@@ -39,6 +41,3 @@ class PerturbPotential(BaseTransform):
             for edges, values in zip(sets, psi.split([len(edges.psi) for edges in sets]), strict=True):
                 edges.store.edge_psi = values.to(edges.psi.dtype).contiguous()
         return data
-
-    def __repr__(self) -> str:
-        return f"PerturbPotential(noise={self.noise}, outliers={self.outliers})"

@@ -1,13 +1,13 @@
 """Repairing rounded matrices."""
 
 import torch
-from torch_geometric.transforms import BaseTransform
 
 from ..potentials._attributes import Graph, potential_of, potential_stores
 from ..potentials._check import check_membership, describe, diagnose
+from ._base import Transform
 
 
-class ProjectPotential(BaseTransform):
+class ProjectPotential(Transform):
     """Replaces each matrix of ``edge_psi`` by the nearest element of the group.
 
     Args:
@@ -33,6 +33,3 @@ class ProjectPotential(BaseTransform):
                 )
             store.edge_psi = nearest.to(psi.dtype)
         return data
-
-    def __repr__(self) -> str:
-        return f"ProjectPotential(max_distance={self.max_distance})"

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
-from torch_geometric.transforms import BaseTransform
 
+from .._options import check_count
 from ..potentials import from_basis
 from ..potentials._attributes import named_group
+from ._base import Transform
 from ._edges import replace_edges
 
 
-class KNNGraph(BaseTransform):
+class KNNGraph(Transform):
     """Replaces the edges by those from each point's ``k`` nearest, and sets ``edge_psi`` by `from_basis`.
 
     It reads ``pos`` and ``basis`` of a `Data` or a `Batch`. The old edges' attributes are dropped.
@@ -25,8 +26,7 @@ class KNNGraph(BaseTransform):
     """
 
     def __init__(self, k: int = 6, loop: bool = False, force_undirected: bool = False) -> None:
-        if not isinstance(k, int) or k < 1:
-            raise ValueError(f"k must be a whole number of 1 or more, got {k!r}.")
+        check_count("k", k)
         self.k, self.loop, self.force_undirected = k, loop, force_undirected
 
     def forward(self, data: Data) -> Data:
@@ -41,11 +41,8 @@ class KNNGraph(BaseTransform):
         edges = np.stack([near.ravel(), own.repeat(near.shape[1])])
         return np.unique(np.hstack([edges, edges[::-1]]), axis=1) if self.force_undirected else edges
 
-    def __repr__(self) -> str:
-        return f"KNNGraph(k={self.k})"
 
-
-class RadiusGraph(BaseTransform):
+class RadiusGraph(Transform):
     """Replaces the edges by all those of length ``r`` at most, both ways, and sets ``edge_psi`` as `KNNGraph` does.
 
     Args:
@@ -65,9 +62,6 @@ class RadiusGraph(BaseTransform):
         pairs = KDTree(points).query_pairs(self.r, output_type="ndarray").T
         edges = np.hstack([pairs, pairs[::-1], np.tile(np.arange(len(points) * self.loop), (2, 1))])
         return edges[:, np.lexsort(edges)]
-
-    def __repr__(self) -> str:
-        return f"RadiusGraph(r={self.r})"
 
 
 def _connect(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> Data:

@@ -1,15 +1,14 @@
 """A random change of every node's frame."""
 
-from torch_geometric.transforms import BaseTransform
-
 from ..groups import Group, get_group
 from ..groups._base import contains, is_built_in
-from ..potentials._attributes import Graph, count_nodes, num_graphs, potential_stores, setting, structure_group
-from ..potentials._batch import is_batch, record_slices
+from ..potentials._attributes import Graph, count_nodes, potential_stores, setting, structure_group
+from ..potentials._batch import declare, record_slices
 from ..potentials._gauge import Types, apply_gauge, gauge_groups, given_types
+from ._base import Transform
 
 
-class RandomGauge(BaseTransform):
+class RandomGauge(Transform):
     """Draws an independent frame for each node, and rewrites the graph in those frames.
 
     It tests an equivariant model, whose answers must not change, and augments only one that is not equivariant. The
@@ -54,9 +53,4 @@ class RandomGauge(BaseTransform):
             if setting(data, store, "group") is None and (
                 started or (group.dim == store.edge_psi.size(-1) and contains(group, structure_group(data, store)))
             ):
-                name = group.name if is_built_in(group) else group
-                store.group = [name] * num_graphs(data) if is_batch(data) else name
-                record_slices(data, store, ["group"], "graph")
-
-    def __repr__(self) -> str:
-        return f"RandomGauge(irreps={self.irreps or None}, group={self.group})"
+                declare(data, store, "group", group.name if is_built_in(group) else group)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.transforms import BaseTransform
 
 from ..potentials._attributes import Graph, count_nodes, edge_keys, endpoints
+from ._base import Transform
 from ._edges import edge_sets, join, keep, put
 
 
-class AddSelfLoops(BaseTransform):
+class AddSelfLoops(Transform):
     """Adds a loop with ψ = I to every node, also to those that have one, as PyG's does.
 
     Args:
@@ -48,7 +48,7 @@ class AddSelfLoops(BaseTransform):
         return data
 
 
-class RemoveSelfLoops(BaseTransform):
+class RemoveSelfLoops(Transform):
     """Removes every loop, with its potential and its other attributes."""
 
     def forward(self, data: Graph) -> Graph:

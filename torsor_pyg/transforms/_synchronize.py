@@ -3,13 +3,13 @@
 import math
 
 from torch_geometric.data import Data
-from torch_geometric.transforms import BaseTransform
 
 from ..potentials._view import Potential
 from ..sync import synchronize
+from ._base import Transform
 
 
-class Synchronize(BaseTransform):
+class Synchronize(Transform):
     """Replaces ``edge_psi`` by the flat potential g_u g_v⁻¹ of the frames that `synchronize` finds.
 
     Transport then no longer depends on the path. It takes a `Data` or a `Batch`, and gradients flow through it.
@@ -33,6 +33,3 @@ class Synchronize(BaseTransform):
         result = synchronize(data, robust=self.robust, outlier_angle=self.outlier_angle, trusted=trusted)
         data.edge_psi = group.inverse(result.poses)[source] @ result.poses[target]
         return data
-
-    def __repr__(self) -> str:
-        return f"Synchronize(robust={self.robust})"

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
-from torch_geometric.transforms import BaseTransform
 
-from .._options import choose
-from ..potentials._attributes import num_graphs
-from ..potentials._batch import is_batch, record_slices
+from .._options import check_count, choose
+from ..potentials._batch import declare, record_slices
+from ._base import Transform
 from ._edges import replace_edges
 from ._normals import cloud_normals, mesh_edges, mesh_normals, unit
 from ._proximity import search_each_graph
@@ -18,7 +17,7 @@ from ._proximity import search_each_graph
 PlaneGroup = Literal["SO2", "O2", None]
 
 
-class TangentFrames(BaseTransform):
+class TangentFrames(Transform):
     """Gives a mesh or a point cloud ``basis``, ``normal``, edges in both directions, ``edge_psi`` and ``group``.
 
     ψ is the transport by the least rotation between the two normals. A mesh's edges are its faces', and its faces are
@@ -33,8 +32,7 @@ class TangentFrames(BaseTransform):
 
     def __init__(self, group: PlaneGroup = None, *, k: int = 10) -> None:
         choose("group", group, PlaneGroup)
-        if not isinstance(k, int) or k < 2:
-            raise ValueError(f"k must be a whole number of 2 or more, got {k!r}.")
+        check_count("k", k, 2)
         self.group, self.k = group, k
 
     def forward(self, data: Data) -> Data:
@@ -55,10 +53,8 @@ class TangentFrames(BaseTransform):
             normal, oriented = mesh_normals(points, triangles, edges)
         else:
             edges = search_each_graph(data, self._search).cpu().numpy()
-            normal, oriented = (
-                _given_normals(data) if "normal" in data else cloud_normals(points, edges),
-                np.full(len(points), "normal" in data),
-            )
+            normal = _given_normals(data) if "normal" in data else cloud_normals(points, edges)
+            oriented = np.full(len(points), "normal" in data)
         group = self.group or ("SO2" if oriented.all() else "O2")
         if group == "SO2" and not oriented.all():
             raise ValueError(
@@ -74,9 +70,8 @@ class TangentFrames(BaseTransform):
 
         replace_edges(data, torch.from_numpy(edges).to(pos.device), torch.from_numpy(psi).to(pos))
         store.update({"basis": torch.from_numpy(basis).to(pos), "normal": torch.from_numpy(normal).to(pos)})
-        store.group = [group] * num_graphs(data) if is_batch(data) else group
         record_slices(data, store, ["basis", "normal"], "node")
-        record_slices(data, store, ["group"], "graph")
+        declare(data, store, "group", group)
         return data
 
     def _search(self, points: np.ndarray) -> np.ndarray:
@@ -85,9 +80,6 @@ class TangentFrames(BaseTransform):
         near = tree.query_ball_point(points, 1.0001 * tree.query(points, [min(self.k + 1, len(points))])[0][:, 0])
         edges = np.stack([np.concatenate(near), np.arange(len(points)).repeat([len(row) for row in near])])
         return np.unique(np.hstack([edges, edges[::-1]])[:, np.tile(edges[0] != edges[1], 2)], axis=1)
-
-    def __repr__(self) -> str:
-        return f"TangentFrames(group={self.group!r}, k={self.k})"
 
 
 def _given_normals(data: Data) -> np.ndarray:

@@ -5,17 +5,17 @@ import warnings
 import torch
 from torch import Tensor
 from torch_geometric.data.storage import BaseStorage
-from torch_geometric.transforms import BaseTransform
 
 from ..potentials._attributes import Graph, declared_types, edge_keys
 from ..potentials._batch import record_slices
 from ..potentials._check import check_membership, describe
 from ..potentials._reverse import pair_edges
 from ..potentials._tensors import plain_index
+from ._base import Transform
 from ._edges import EdgeSet, edge_sets, gather, join, joint_index, put
 
 
-class ToUndirected(BaseTransform):
+class ToUndirected(Transform):
     """Adds (v, u) with ψ_uv⁻¹ for every edge (u, v) that lacks it, after the existing edges.
 
     Nothing is merged, so repeated measurements stay. If both directions exist and disagree, each gets its own reverse,
@@ -60,15 +60,13 @@ def _unpaired(edge_index: Tensor, psi: Tensor, edges: EdgeSet) -> Tensor:
 
 def _append_reverses(data: Graph, edges: EdgeSet, index: Tensor, into: BaseStorage) -> None:
     for key, rep in declared_types(data, edges.store).items():
-        if len(index) and key in edge_keys(data, edges.store) and not all(block.trivial for _, block in rep._terms):
+        if len(index) and key in edge_keys(data, edges.store) and rep._turns:
             raise ValueError(
                 f"{key} has the type '{rep}' and lives in each edge's target frame, so a reversed edge cannot copy "
                 f"it. Apply ToUndirected first, and compute {key} afterwards."
             )
-    edge_index, values = (
-        torch.stack([row[index] for row in edges.edge_index.unbind()[::-1]]),
-        gather(data, edges.store, index),
-    )
+    edge_index = torch.stack([row[index] for row in edges.edge_index.unbind()[::-1]])
+    values = gather(data, edges.store, index)
     if "edge_psi" in values:
         values["edge_psi"] = edges.group.inverse(values["edge_psi"])
     if "edge_index" in into:

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from scipy.sparse import csgraph, csr_array
 from torch import Tensor
-from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import cumsum
 
+from .._options import check_count, check_probability
 from ..potentials._attributes import Graph, count_nodes, endpoints, node_keys
 from ..potentials._batch import is_batch, record_slices
-from ._edges import check_probability, edge_sets, gather, joint_index, node_offsets, put, take
+from ._base import Transform
+from ._edges import edge_sets, gather, joint_index, node_offsets, put, take
 
 
-class SampleViews(BaseTransform):
+class SampleViews(Transform):
     """Keeps ``num_views`` random nodes of each component, or all of a smaller one, in their order.
 
     The kept nodes stay connected: each is drawn from the neighbours of those before it. On a complete graph, that is
@@ -23,30 +24,24 @@ class SampleViews(BaseTransform):
     """
 
     def __init__(self, num_views: int) -> None:
-        if not isinstance(num_views, int) or num_views < 1:
-            raise ValueError(f"num_views must be a whole number of 1 or more, got {num_views!r}.")
+        check_count("num_views", num_views)
         self.num_views = num_views
 
     def forward(self, data: Graph) -> Graph:
         return _keep_connected(data, lambda sizes: torch.full_like(sizes, self.num_views))
 
-    def __repr__(self) -> str:
-        return f"SampleViews({self.num_views})"
 
-
-class DropViews(BaseTransform):
+class DropViews(Transform):
     """Drops each node with probability ``p``, choosing as `SampleViews` does. Every component keeps at least one."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = check_probability("p", p)
+        check_probability("p", p)
+        self.p = p
 
     def forward(self, data: Graph) -> Graph:
         return _keep_connected(
             data, lambda sizes: torch.binomial(sizes, torch.full_like(sizes, 1 - self.p)).clamp_min(1)
         )
-
-    def __repr__(self) -> str:
-        return f"DropViews(p={self.p})"
 
 
 def _keep_connected(data: Graph, quota: Callable[[Tensor], Tensor]) -> Graph:

@@ -6,9 +6,8 @@ from ..datasets._shapes import write_shapes
 from ..inference import Checkpoint
 from ..inference._evaluate import predict
 from ..plot import plot_view_graph
+from ..train import TrainConfig, fit
 from ..transforms import RandomGauge
-from ._config import TrainConfig
-from ._fit import fit
 
 
 def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> dict[str, float]:

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from ..io import read_g2o
 from ..potentials._forest import spanning_forest
-from ._synchronize import Synchronization, synchronize
+from ..sync import Synchronization, synchronize
 
 
 def solve_file(

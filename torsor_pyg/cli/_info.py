@@ -9,9 +9,9 @@ import torch
 import torch_geometric
 
 from .. import __version__
+from ..inference import Checkpoint
+from ..inference._run import METRICS, read_record
 from ..ops._jit import describe_cpu
-from ._checkpoint import Checkpoint
-from ._run import METRICS, read_record
 
 
 def describe_installation() -> dict[str, Any]:
