@@ -127,21 +127,13 @@ def test_the_command_learns_from_pictures_without_depth(shapes, tmp_path, kind, 
         else:
             for number, view in enumerate(render_views(read_mesh(mesh), camera_rig("ring", 4), mode="shaded")):
                 save(place.with_name(f"{place.name}_v{number}.png"), view, "RGB")
-    command = [
-        "train",
-        str(root),
-        "--out",
-        str(tmp_path / "run"),
-        "--epochs",
-        "8",
-        "--num-layers",
-        "1",
-        "--validation",
-        "0",
-    ]
+    command = ["train", str(root), "--out", str(tmp_path / "run"), "--epochs=8", "--num-layers=1", "--validation=0"]
     assert cli.main([*command, "--rig", "ring"] if kind == "photos" else command) == 1
     assert ("own poses" if kind == "photos" else "never guessed") in capsys.readouterr().err
-    assert cli.main(command if kind == "photos" else [*command, "--rig", "ring", "--direction", "anticlockwise"]) == 0
+    command += [] if kind == "photos" else ["--rig", "ring", "--direction", "anticlockwise"]
+    assert cli.main([*command, "--stretch", "0.25"]) == 1
+    assert "Only meshes can be stretched" in capsys.readouterr().err
+    assert cli.main(command) == 0
     assert json.loads((tmp_path / "run/metrics.json").read_text())["accuracy"] >= 75
 
     checkpoint, query = Checkpoint.load(tmp_path / "run"), sorted((root / "table/train").iterdir())[-1]
