@@ -85,6 +85,7 @@ def test_training_draws_views_and_orientations_with_their_own_potentials(root):
         torch.testing.assert_close(data.edge_psi, psi[tuple(views[data.edge_index])])
         seen |= set(views.tolist())
     assert len(seen) == 8
+    assert [MeshMultiView(root, False, stored_views=stored)[0].num_nodes for stored in (8, 14)] == [8, 12]
     turned = MeshMultiView(root, False, rig="ring", stored_orientations=3)
     assert len({round(float(turned[0].image.double().sum()), 6) for _ in range(30)}) == 3
 
@@ -179,6 +180,8 @@ def test_two_builds_at_once_agree(root, rendered, tmp_path):
         ({"stored_orientations": 2, "rotated": False}, "all be the same"),
         ({"stretch": 0.2}, "stored_orientations to 2"),
         ({"stretch": 25, "stored_orientations": 2}, "0.25 for a quarter"),
+        ({"stretch": "0.3", "stored_orientations": 2}, "one number"),
+        ({"stretch": True, "stored_orientations": 2}, "one number"),
         ({"num_views": 9, "stored_views": 4}, "4 stored views"),
         ({"rig": torch.eye(3)[None], "num_views": 2}, "1 cameras"),
         ({"rig": torch.ones(2, 3, 3)}, "not in SO3"),

@@ -104,6 +104,11 @@ def test_every_colour_mode_gives_one_picture(mode, suffix, tmp_path):
     np.testing.assert_allclose(read_image(tmp_path / f"a.{suffix}", 8, gray=False), expected, atol=0.01)
 
 
+def test_storing_more_photographs_leaves_the_views_in_an_item_at_their_default(chair, tmp_path):
+    photograph(chair, tmp_path / "a/one", "images.txt", 66)
+    assert [PhotoMultiView(tmp_path, None, stored_views=stored)[0].num_nodes for stored in (5, 66)] == [5, 64]
+
+
 def test_transparent_pixels_are_background_and_bad_pictures_are_named(tmp_path):
     Image.new("RGBA", (9, 9), (255, 0, 255, 51)).save(path := tmp_path / "a.png")
     np.testing.assert_allclose(read_image(path, 2, gray=False)[:, 0, 0], [0.2, 0, 0.2])

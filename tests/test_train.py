@@ -62,6 +62,12 @@ def test_augmentation_shows_the_same_points_or_their_mirror_image(shapes):
     assert len(seen) == 8
 
 
+@pytest.mark.parametrize(("name", "value"), [("lr", "1e-3"), ("triplet", None), ("stretch", "0.3"), ("stretch", -1)])
+def test_a_bad_number_is_refused_by_name_when_the_configuration_is_made(name, value):
+    with pytest.raises(ValueError, match=f"{name} must be .* got {value!r}"):
+        TrainConfig(**{name: value})
+
+
 def test_muon_brings_singular_values_near_one():
     values = torch.linalg.svdvals(_orthogonalize(torch.randn(3, 40, 10) * torch.logspace(0, 1, 10)))
     assert values.min() > 0.6 and values.max() < 1.3

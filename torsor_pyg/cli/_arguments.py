@@ -104,7 +104,12 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add("--views", type=int, help="views of a validation or test object (default: 12, or all of the rig's)")
     add("--step-views", type=int, help="views of an object in a training step, in place of 3 to 6")
     add("--stored-views", type=int, help="views of each training object to draw from (default: 48)")
-    add("--stretch", type=float, help="train on meshes stretched along their axes by up to this share (default: 0.0)")
+    add(
+        "--stretch",
+        type=float,
+        help="share the stored views out among copies of each training mesh, stretched along its axes by up to this "
+        "share, from 0 to 4; try 0.25 with --stored-views 144 (default: 0.0)",
+    )
     add("--rig", help="random (for meshes, the default), ring, icosahedron (12), dodecahedron (20) or icosahedral (60)")
     add(
         "--direction", choices=["anticlockwise", "clockwise"], help="the camera's way round a ring of numbered pictures"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,13 @@ class MeshMultiView(MultiView):
         )
 
 
+def check_stretch(stretch: object) -> None:
+    if isinstance(stretch, bool) or not isinstance(stretch, Real) or not 0 <= float(stretch) <= MAX_STRETCH:
+        raise ValueError(
+            f"stretch must be one number from 0 to {MAX_STRETCH}, as in 0.25 for a quarter, got {stretch!r}."
+        )
+
+
 class MeshRecipe(Recipe):
     kind = "meshes"
 
@@ -87,15 +95,16 @@ class MeshRecipe(Recipe):
     ) -> None:
         check_format(image_size, mode)
         check_counts(num_views=num_views, stored_views=stored_views, stored_orientations=stored_orientations)
+        check_stretch(stretch)
         if rotated not in (True, False):
             raise ValueError(f"rotated must be True or False, got {rotated!r}.")
         if stored_orientations > 1 and not rotated and not stretch:
             raise ValueError("Several stored_orientations would all be the same. Set rotated=True, or a stretch.")
-        if not 0 <= stretch <= MAX_STRETCH:
-            raise ValueError(f"stretch must be from 0 to {MAX_STRETCH}, as in 0.25 for a quarter, got {stretch}.")
         if stretch and stored_orientations == 1:
             raise ValueError("stretch leaves the first orientation as it is. Set stored_orientations to 2 or more.")
         cameras = rig_rotations(rig, num_views if stored_views is None else stored_views)
+        if num_views is None:
+            num_views = min(len(rig_rotations(rig, None)), len(cameras))
         super().__init__(num_views, len(cameras), len(CHANNELS[mode]), image_size, neighbors)
         self.orientations, self.random = stored_orientations, isinstance(rig, str) and rig == "random"
         self.settings = {

@@ -64,7 +64,8 @@ class PhotoRecipe(PictureRecipe):
         stored_views: int | None = None,
     ) -> None:
         check_counts(num_views=num_views, stored_views=stored_views)
-        super().__init__(num_views, stored_views or num_views or _DEFAULT_VIEWS, image_size, mode, neighbors)
+        num_views = num_views or min(_DEFAULT_VIEWS, stored_views or _DEFAULT_VIEWS)
+        super().__init__(num_views, stored_views or num_views, image_size, mode, neighbors)
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         prepared, counts = [], []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._options import choose
+from ..datasets._mesh_multi_view import check_stretch
 from ..datasets._sources import Kind
 
 ModelName = Literal["torsor", "mvcnn", "emvn"]
@@ -34,8 +35,8 @@ class TrainConfig:
         mode: For meshes ``"depth"`` (the default), ``"shaded"`` or ``"both"``; for pictures ``"rgb"`` or ``"gray"``.
         neighbors: Join each view to that many nearest. The default is a complete graph.
         stored_views: About how many views of each training object are kept to draw from.
-        stretch: Share those views out among copies of each mesh that are stretched along its file's axes, by factors
-            up to ``1 + stretch``.
+        stretch: Share those views out among copies of each training mesh, ``views`` to a copy. All copies but one are
+            stretched along the file's axes, by factors up to ``1 + stretch``.
         epochs: Passes over the training objects, of 8 steps or more.
         batch_size: Objects per step, over all processes together.
         lr: The peak learning rate of the weight matrices. A pretrained encoder gets a fiftieth, and the rest a fifth.
@@ -95,6 +96,10 @@ class TrainConfig:
         for name, bound in least.items():
             if not isinstance(value := getattr(self, name), int) or not bound <= value < 2**32:
                 raise ValueError(f"{name} must be a Python int of {bound} or more, got {value!r}.")
+        for name in ("stretch", "lr", "cell_loss", "frustration", "triplet", "validation"):
+            if not isinstance(value := getattr(self, name), int | float):
+                raise ValueError(f"{name} must be a Python float, got {value!r}.")
+        check_stretch(self.stretch)
         if not 0 < self.lr < math.inf:
             raise ValueError(f"lr must be above 0, got {self.lr}.")
         for name in ("cell_loss", "frustration", "triplet"):
