@@ -1,8 +1,8 @@
-"""`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and ModelNet40's recipe.
+"""`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and the long recipes.
 
-DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and once all have finished, the results are saved. The first
-arm renders into a cache of its own, so its time includes the rendering. Times are CPU seconds: set
-OMP_NUM_THREADS=1, so that waiting threads add none.
+DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and each replaces its own entry of the saved results. The
+first arm to need some images renders them. Times are CPU seconds: set OMP_NUM_THREADS=1, so that waiting threads add
+none.
 """
 
 import json
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import torch
-from common import save
+from common import RESULTS, save
 from torch_geometric.data import Data
 
 from torsor_pyg.groups import get_group
@@ -23,11 +23,14 @@ from torsor_pyg.train import TrainConfig
 from torsor_pyg.train._data import load_splits
 from torsor_pyg.transforms import RandomGauge
 
+LARGE = "--hidden-channels 128 --num-layers 4 --stretch 0.25"
 ARMS = {
     "torsor": "",
     "poses_ignored": "--ignore-poses",
     "mvcnn": "--model mvcnn",
-    "modelnet40": "--hidden-channels 128 --num-layers 4 --epochs 40",
+    "long_torsor": f"{LARGE} --stored-views 144 --image-size 48 --epochs 64",
+    "long_mvcnn": f"{LARGE} --stored-views 144 --image-size 48 --epochs 100 --model mvcnn",
+    "modelnet40": f"{LARGE} --stored-views 96 --epochs 84",
 }
 
 
@@ -58,33 +61,35 @@ def probe(run: Path, root: Path, cache: str) -> dict[str, object]:
     return results
 
 
-def main(data: str, runs: str, *arms: str) -> None:
-    roots = {arm: Path(data, "ModelNet40" if arm == "modelnet40" else "ModelNet10") for arm in ARMS}
-    caches = {arm: str(Path(runs, "fresh_cache" if arm == "torsor" else "cache")) for arm in ARMS}
-    for arm in arms or ARMS:
-        if not Path(runs, arm, "metrics.json").exists():
-            options = ["--out", Path(runs, arm), "--cache-dir", caches[arm], *ARMS[arm].split()]
-            before = os.times().children_user + os.times().children_system
-            subprocess.run([sys.executable, "-m", "torsor_pyg", "train", roots[arm], *options], check=True)
-            cpu = os.times().children_user + os.times().children_system - before
-            Path(runs, arm, "times.json").write_text(json.dumps({"core_seconds": round(cpu)}))
-    if not all(Path(runs, arm, "metrics.json").exists() for arm in ARMS):
-        return
+def train(run: Path, root: Path, cache: str) -> None:
+    options = ["--out", run, "--cache-dir", cache, *ARMS[run.name].split()]
+    before = os.times().children_user + os.times().children_system
+    subprocess.run([sys.executable, "-m", "torsor_pyg", "train", root, *options], check=True)
+    cpu = os.times().children_user + os.times().children_system - before
+    (run / "times.json").write_text(json.dumps({"core_seconds": round(cpu)}))
 
-    results = {}
-    for arm, options in ARMS.items():
-        metrics, times = (json.loads(Path(runs, arm, name).read_text()) for name in ("metrics.json", "times.json"))
-        checkpoint = Checkpoint.load(Path(runs, arm))
-        results[arm] = {
-            "options": options,
-            **{key: metrics[key] for key in ("accuracy", "map", "val_accuracy", "val_map")},
-            "three_views": evaluate(
-                checkpoint.model, checkpoint.test_split(roots[arm], cache_dir=caches[arm]).fixed_views(3)
-            ),
-            "core_seconds": times["core_seconds"],
-        }
-    results["torsor"] |= probe(Path(runs, "torsor"), roots["torsor"], caches["torsor"])
-    save("recognition", results)
+
+def measure(run: Path, root: Path, cache: str) -> dict[str, object]:
+    metrics, times = (json.loads((run / name).read_text()) for name in ("metrics.json", "times.json"))
+    checkpoint = Checkpoint.load(run)
+    return {
+        "options": ARMS[run.name],
+        **{key: metrics[key] for key in ("accuracy", "map", "val_accuracy", "val_map")},
+        "three_views": evaluate(checkpoint.model, checkpoint.test_split(root, cache_dir=cache).fixed_views(3)),
+        **times,
+        **(probe(run, root, cache) if run.name == "torsor" else {}),
+    }
+
+
+def main(data: str, runs: str, *arms: str) -> None:
+    cache = str(Path(runs, "cache"))
+    for arm in arms or ARMS:
+        run, root = Path(runs, arm), Path(data, "ModelNet40" if arm == "modelnet40" else "ModelNet10")
+        if not (run / "metrics.json").exists():
+            train(run, root, cache)
+        result = measure(run, root, cache)
+        results = json.loads((RESULTS / "recognition.json").read_text()) | {arm: result}
+        save("recognition", {name: results[name] for name in ARMS if name in results})
 
 
 if __name__ == "__main__":
