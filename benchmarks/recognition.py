@@ -1,8 +1,7 @@
 """`recognition.py DATA RUNS [ARM ...]`: `torsor train` with its defaults, beside its controls and the long recipes.
 
-DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and each replaces its own entry of the saved results. The
-first arm to need some images renders them. Times are CPU seconds: set OMP_NUM_THREADS=1, so that waiting threads add
-none.
+DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and each saves its own file of results. The first arm to
+need some images renders them. Times are CPU seconds: set OMP_NUM_THREADS=1, so that waiting threads add none.
 """
 
 import json
@@ -12,7 +11,7 @@ import sys
 from pathlib import Path
 
 import torch
-from common import RESULTS, save
+from common import save
 from torch_geometric.data import Data
 
 from torsor_pyg.groups import get_group
@@ -30,7 +29,7 @@ ARMS = {
     "mvcnn": "--model mvcnn",
     "long_torsor": f"{LARGE} --stored-views 144 --image-size 48 --epochs 64",
     "long_mvcnn": f"{LARGE} --stored-views 144 --image-size 48 --epochs 100 --model mvcnn",
-    "modelnet40": f"{LARGE} --stored-views 96 --epochs 84",
+    "modelnet40": f"{LARGE} --stored-views 96 --epochs 56",
 }
 
 
@@ -87,9 +86,7 @@ def main(data: str, runs: str, *arms: str) -> None:
         run, root = Path(runs, arm), Path(data, "ModelNet40" if arm == "modelnet40" else "ModelNet10")
         if not (run / "metrics.json").exists():
             train(run, root, cache)
-        result = measure(run, root, cache)
-        results = json.loads((RESULTS / "recognition.json").read_text()) | {arm: result}
-        save("recognition", {name: results[name] for name in ARMS if name in results})
+        save(f"recognition_{arm}", measure(run, root, cache))
 
 
 if __name__ == "__main__":
