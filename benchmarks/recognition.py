@@ -28,7 +28,7 @@ ARMS = {
     "poses_ignored": "--ignore-poses",
     "mvcnn": "--model mvcnn",
     "long_torsor": f"{LARGE} --stored-views 144 --image-size 48 --epochs 64",
-    "long_mvcnn": f"{LARGE} --stored-views 144 --image-size 48 --epochs 100 --model mvcnn",
+    "long_mvcnn": f"{LARGE} --stored-views 144 --image-size 48 --epochs 128 --model mvcnn",
     "modelnet40": f"{LARGE} --stored-views 96 --epochs 56",
 }
 
