@@ -11,10 +11,10 @@ from torsor_pyg.datasets import write_shapes
 from torsor_pyg.inference import Checkpoint
 from torsor_pyg.train import TrainConfig, fit
 
-from . import api, layers
+from . import layers
 from .test_release import V1, V2
 
-STORED = {name: entry for folder in api.RELEASES for name, entry in torch.load(folder / "layers.pt").items()}
+STORED = {name: entry for path in V1.parent.glob("v*/layers.pt") for name, entry in torch.load(path).items()}
 
 
 @pytest.mark.parametrize("name", layers.LAYERS)
