@@ -5,6 +5,7 @@
 - `pair_edges` finds each edge's reverse. On it rest `Measurements`, which merge the two for a solver, and
   `SharedDraws`, by which a random change treats them alike.
 - A `Level` is one of the coarser graphs that a graph stores.
+- `short_cycles` lists the cycles through each edge, for the robust solver and for the layers that read holonomy.
 - The checks and the forests take plain tensors, as the layers do.
 """
 
@@ -17,6 +18,7 @@ from ._check import (
     check_weights,
     describe_edge,
 )
+from ._cycles import short_cycles
 from ._edge_set import EdgeSet
 from ._forest import Forest, check_components, frames_to_root, shallow_forest, spanning_forest
 from ._hierarchy import Level, change_level_gauges, has_levels, node_areas, read_levels, write_levels
@@ -55,6 +57,7 @@ __all__ = [
     "plain_index",
     "read_levels",
     "shallow_forest",
+    "short_cycles",
     "spanning_forest",
     "write_levels",
 ]
