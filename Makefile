@@ -13,8 +13,8 @@ test: lint docs
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'This torch sees no GPU.'"
 	$(PYTHON) -m pytest -m cuda -n 6
-	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
-	PYTHONPATH=. $(PYTHON) benchmarks/training.py
+	$(PYTHON) -m benchmarks.layers.gpu
+	$(PYTHON) -m benchmarks.views.training
 
 lint: .venv/installed
 	$(BIN)/ruff check .

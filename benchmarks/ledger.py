@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from common import describe_machine
+from benchmarks.common import describe_machine
 
 
 class Ledger:

@@ -1,4 +1,4 @@
-"""`speed.py [CASE ...]`: the layers beside their peers.
+"""`python -m benchmarks.speed [CASE ...]`: the layers beside their peers.
 
 With no cases named, it runs all and writes the docs' table and plot.
 
@@ -16,16 +16,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import peers
 import torch
-from common import RESULTS, interleaved, save
 from e3nn import o3
 from matplotlib.figure import Figure
-from problems import STANDARD, Problem, random_pairs, view_pairs
 from torch import Tensor
 from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import scatter, to_torch_csr_tensor
 
+from benchmarks.common import RESULTS, interleaved, save
+from benchmarks.layers import peers
+from benchmarks.layers.problems import STANDARD, Problem, random_pairs, view_pairs
 from torsor_pyg import ops
 from torsor_pyg.groups import get_group
 from torsor_pyg.nn import FrustrationLoss, PreparedGraph
@@ -229,7 +229,9 @@ def main() -> None:
             print(f"{row.what} should take at most {row.target:.2f} of the time of {row.peer}.")
     if not args.cases:
         extra = json.loads(
-            subprocess.run([sys.executable, __file__, "new_process"], capture_output=True, check=True).stdout
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.speed", "new_process"], capture_output=True, check=True
+            ).stdout
         )
         save("speed", {**extra, "rows": [row._asdict() for row in rows]})
         write_docs(rows, extra)
