@@ -28,6 +28,7 @@ from ._pairing import pair_edges
 from ._potential import Potential
 from ._shared_draws import SharedDraws
 from ._store import AnyData, Store
+from ._stored_cycles import read_cycles, write_cycles
 from ._tensors import conjugate, plain_index
 
 __all__ = [
@@ -55,9 +56,11 @@ __all__ = [
     "node_areas",
     "pair_edges",
     "plain_index",
+    "read_cycles",
     "read_levels",
     "shallow_forest",
     "short_cycles",
     "spanning_forest",
+    "write_cycles",
     "write_levels",
 ]

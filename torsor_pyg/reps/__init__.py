@@ -3,6 +3,7 @@
 from . import _circle  # noqa: F401  # A family's file registers its blocks when it is imported.
 from ._block import Block as Block, Product as Product, keeps_lengths as keeps_lengths, parse_block as parse_block
 from ._circle import power as power
+from ._conjugation import parts_of_elements as parts_of_elements
 from ._custom import restrict as restrict
 from ._finite import tabulate as tabulate
 from ._intertwiners import equivariant_maps as equivariant_maps

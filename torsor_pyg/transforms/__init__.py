@@ -10,6 +10,7 @@ from ._project_potential import ProjectPotential
 from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
 from ._self_loops import AddSelfLoops, RemoveSelfLoops
+from ._short_cycles import ShortCycles, cycle_edges
 from ._surface_laplacian import SurfaceLaplacian
 from ._synchronize import Synchronize
 from ._tangent_frames import TangentFrames
@@ -30,9 +31,11 @@ __all__ = [
     "RandomGauge",
     "RemoveSelfLoops",
     "SampleViews",
+    "ShortCycles",
     "SurfaceLaplacian",
     "Synchronize",
     "TangentFrames",
     "ToUndirected",
     "coarse_levels",
+    "cycle_edges",
 ]
