@@ -11,13 +11,12 @@ from torch_geometric.utils import scatter
 
 from ..._options import choose
 from ..._precision import working_precision
-from ..._upstream import OpenMessagePassing, e3nn_linear
+from ..._upstream import OpenMessagePassing, e3nn_linear, has_hooks, has_message_hooks
 from ...groups import Group
-from ...ops import add_up, full_precision, take, unpack
+from ...ops import add_up, can_fuse, full_precision, take, unpack
 from ...reps import Rep, RepLike, as_irreps, check_features, from_terms, parse_block, require_permutations
-from .._edges import Check, CheckedGraph, Checker, Flow, PreparedGraph, kernel_precision, read_graph
-from .._node import Intertwiners, Linear, check_reachable
-from ._path import takes_fused_path
+from .._edges import Check, CheckedGraph, Checker, Flow, PreparedGraph, Route, kernel_precision, mean_shares, read_graph
+from .._node import Intertwiners, Linear, check_reachable, pack
 
 Aggregation = Literal["mean", "sum", "add", "max"]
 Features = Tensor | tuple[Tensor | None, Tensor | None]
@@ -92,14 +91,18 @@ class Convolution(OpenMessagePassing):
 
     def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int, weights: Tensor | None = None) -> Tensor:
         """The weighted sum, mean or maximum of the messages into each node, and zero where there are none."""
+        return self._reduce(inputs, index, dim_size, weights)[0]
+
+    def _reduce(self, inputs: Tensor, index: Tensor, count: int, weights: Tensor | None) -> tuple[Tensor, Any]:
+        """That and, for a mean, the mask of the nodes whose weights sum to zero."""
         factors = None if self._message_weights else weights
+        alone = None
         if self.aggr == "mean":
-            total = add_up(inputs.new_ones(index.size(0)) if weights is None else weights, index, dim_size)
-            factors = (1 if factors is None else factors) / take(total.masked_fill(total == 0, torch.inf), index)
+            factors, alone = mean_shares(index, weights, count, inputs.dtype, applied=self._message_weights)
         weighted = inputs if factors is None else inputs * factors[:, None]
         if self.aggr == "max":
-            return scatter(weighted, index, 0, dim_size, "max")
-        return add_up(weighted, index, dim_size)
+            return scatter(weighted, index, 0, count, "max"), alone
+        return add_up(weighted, index, count), alone
 
     def update(self, inputs: Tensor) -> Tensor:
         """K, applied to the aggregated messages."""
@@ -128,13 +131,40 @@ class Convolution(OpenMessagePassing):
 
     def _convolve(self, call: Inputs, **kwargs: Any) -> Tensor:
         with full_precision(call.sent):
-            if takes_fused_path(self, call.sent):
-                out = self._fused(call, **kwargs)
-            else:
-                out = self._pass_messages(call, **kwargs)
+            path = self._fused if self._can_fuse(call.sent) else self._pass_messages
+            out = path(call, **kwargs)
             if self.bias is not None:
                 out = out + unpack(self._bias_maps.apply(self.bias, [out.new_ones(1, 1, 1)]))
         return out.to(call.dtype)
+
+    def _can_fuse(self, x: Tensor) -> bool:
+        """Whether a kernel can serve, and nothing expects the message-passing steps or the linear maps to be called."""
+        if self._fused_for is None or self.aggr == "max" or not can_fuse(x) or self.explain or has_message_hooks(self):
+            return False
+        # The fused path stands in for the methods of the class that defines it, and for no override.
+        for step in ("propagate", "message", "aggregate", "update"):
+            if step in self.__dict__ or getattr(type(self), step) is not getattr(self._fused_for, step):
+                return False
+        # It reads the maps' weights, and does not know the layout of a replacement's.
+        for lin, built in zip((self.lin, self.lin_root), self._built, strict=True):
+            if lin is not built or (lin is not None and has_hooks(lin)):
+                return False
+        return True
+
+    def _fused_weights(self, call: Inputs, route: Route) -> tuple[Tensor | None, Tensor | None]:
+        """Each edge's factor in the kernel's order, and which nodes get their own features."""
+        weight = call.graph.edge_weight
+        if self.aggr != "mean":
+            return None if weight is None else route.arrange(weight), None
+        shares, alone = route.mean_weights(weight, call.graph.dtype)
+        return shares, None if call.bipartite else alone
+
+    def _fused_root(self, call: Inputs, sent: list[Tensor], parts: list[Tensor]) -> Tensor:
+        """From packed features to the flat result, with the root term."""
+        if self.root_maps is not None:
+            own = pack(self.irreps_root, call.own) if call.bipartite else sent
+            parts = self.root_maps.apply(self.lin_root.weight, own, parts)
+        return unpack(parts)
 
     def _pass_messages(self, call: Inputs, **kwargs: Any) -> Tensor:
         """The plain path: `message`, `aggregate` and `update`, and then the root term."""
@@ -146,8 +176,10 @@ class Convolution(OpenMessagePassing):
         out = self.propagate(graph.edge_index, graph.size, x=sides if call.bipartite else sent, **edges, **kwargs)
         return out if self.lin_root is None else out + apply_linear(self.lin_root, own)
 
-    def _to_receiver(self, edge_psi: Tensor) -> Tensor:
-        return self.group.inverse(edge_psi) if self._sender == 0 else edge_psi
+    def _carry(self, x_j: Tensor, edge_psi: Tensor, graph: CheckedGraph | None) -> Tensor:
+        if graph is not None and graph.edge_psi is edge_psi:  # The same, from matrices that may be prepared.
+            return graph.carry(self.irreps_in, x_j)
+        return self.irreps_in.act(self.group.inverse(edge_psi) if self._sender == 0 else edge_psi, x_j)
 
     def _count_nodes(self, sides: list[Any], size: tuple[int, int] | None, bipartite: bool) -> tuple[int, int]:
         check_features(self.irreps_in, sides[self._sender])

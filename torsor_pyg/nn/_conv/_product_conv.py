@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ..._options import check_count
 from ...groups import contains
+from ...ops import transport_fan
 from ...reps import Product, Rep, RepLike, check_features, from_terms, restrict
 from .._edges import Check
+from .._node import pack
 from ._convolution import Aggregation, Convolution, Inputs
-from ._fused import convolve_products
 
 
 class ProductConvolution(Convolution):
@@ -45,15 +46,25 @@ class ProductConvolution(Convolution):
         self._add_weights(from_terms(self.irreps_in, terms), root_weight=root_weight, bias=bias)
 
     def message(self, x_j: Tensor, edge_psi: Tensor, steer: Tensor, _graph: Any = None) -> Tensor:
-        if _graph is not None and _graph.edge_psi is edge_psi:
-            carried = _graph.carry(self.irreps_in, x_j)
-        else:
-            carried = self.irreps_in.act(self._to_receiver(edge_psi), x_j)
+        carried = self._carry(x_j, edge_psi, _graph)
         pairs = [(f, a) for f in self.irreps_in.split(carried) for a in self._steer.split(steer)]
         return torch.cat([(f[:, None, :, :, None] * a[:, :, None, None, :]).flatten(1) for f, a in pairs], 1)
 
     def _fused(self, call: Inputs, steer: Tensor) -> Tensor:
-        return convolve_products(self, call, self._steer, steer)
+        """The columns of ``steer`` weight the transported features."""
+        route = call.graph.route()
+        weight, _ = self._fused_weights(call, route)
+        steer = route.arrange(steer) if weight is None else route.arrange(steer) * weight[:, None]
+        action = route.action(self.irreps_in, call.graph.dtype)
+        packed = pack(self.irreps_in, call.sent)
+
+        fans = [transport_fan(packed, action, part.mT.flatten(1), route.edges) for part in self._steer.split(steer)]
+        products = []
+        for place, (channels, block) in enumerate(self.irreps_in.terms):
+            for fan, (copies, factor) in zip(fans, self._steer.terms, strict=True):
+                products.append(fan[place].view(route.count, block.dim * factor.dim, copies * channels))
+        assert self.lin_maps is not None
+        return self._fused_root(call, packed, self.lin_maps.apply(self.lin.weight, products))
 
 
 def check_edge_dir(edge_dir: Tensor | None, rep: Rep, count: int) -> Tensor:

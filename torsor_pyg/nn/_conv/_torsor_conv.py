@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from ..._upstream import message_arguments
-from ...ops import add_up, take
+from ...ops import transport, transport_packed
 from ...reps import RepLike
 from .._edges import Check, Flow, PreparedGraph
-from .._node import DenseMaps
+from .._node import DenseMaps, pack
 from ._convolution import Aggregation, Convolution, Features, Inputs, apply_linear
-from ._fused import convolve
 
 
 class TorsorConv(Convolution):
@@ -84,29 +83,42 @@ class TorsorConv(Convolution):
 
     def message(self, x_j: Tensor, edge_psi: Tensor, _graph: Any = None) -> Tensor:
         """ρ(ψ_uv)⁻¹ f_u: the senders' features in their receivers' frames, ``[E, dim_in]``."""
-        if _graph is not None and _graph.edge_psi is edge_psi:  # The same, from matrices that may be prepared.
-            return _graph.carry(self.irreps_in, x_j)
-        return self.irreps_in.act(self._to_receiver(edge_psi), x_j)
+        return self._carry(x_j, edge_psi, _graph)
 
     def aggregate(  # type: ignore[override]
         self, inputs: Tensor, index: Tensor, dim_size: int, x: Any = None, weights: Tensor | None = None
     ) -> Tensor:
         """The weighted sum, mean or maximum of the messages into each node."""
-        if self.aggr != "mean":
-            return super().aggregate(inputs, index, dim_size, weights)
-        w = inputs.new_ones(index.size(0)) if weights is None else weights
-        c = add_up(w, index, dim_size)
-        is_alone = c == 0
-        share = (1 if self._message_weights else w) / take(c.masked_fill(is_alone, torch.inf), index)
-        mean = add_up(share[:, None] * inputs, index, dim_size)
-
-        # A node with no neighbours keeps its own features, unless the graph is bipartite.
-        has_own = isinstance(x, Tensor) and x.size(1) == mean.size(1)
-        return torch.where(is_alone[:, None], x, mean) if has_own else mean
+        out, alone = self._reduce(inputs, index, dim_size, weights)
+        # In a mean, a node with no neighbours keeps its own features, unless the graph is bipartite.
+        if alone is not None and isinstance(x, Tensor) and x.size(1) == out.size(1):
+            return torch.where(alone[:, None], x, out)
+        return out
 
     def update(self, inputs: Tensor) -> Tensor:
         """K, applied to the aggregated messages."""
         return apply_linear(self.lin, inputs)
 
     def _fused(self, call: Inputs) -> Tensor:
-        return convolve(self, call, self._dense)
+        """K commutes with transport, so the narrower of its two sides travels."""
+        route = call.graph.route()
+        weight, alone = self._fused_weights(call, route)
+        mix_first = self.irreps_out.dim < self.irreps_in.dim
+        action = route.action(self.irreps_out if mix_first else self.irreps_in, call.graph.dtype)
+
+        if self._dense.suits(call.sent):
+            weights = [lin.weight for lin in (self.lin, self.lin_root) if lin is not None]
+            kernel, *root = self._dense.matrices(weights, call.sent.dtype)
+            if mix_first:
+                out = transport(call.sent @ kernel, action, weight, route.edges, alone)
+            else:
+                out = transport(call.sent, action, weight, route.edges, alone) @ kernel
+            return torch.addmm(out, call.own, root[0]) if root else out
+
+        assert self.lin_maps is not None
+        packed = pack(self.irreps_in, call.sent)
+        if mix_first:
+            parts = transport_packed(self.lin_maps.apply(self.lin.weight, packed), action, weight, route.edges, alone)
+        else:
+            parts = self.lin_maps.apply(self.lin.weight, transport_packed(packed, action, weight, route.edges, alone))
+        return self._fused_root(call, packed, parts)

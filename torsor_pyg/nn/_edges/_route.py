@@ -93,13 +93,15 @@ class Route:
         return Action(kept.matrices.to(dtype), kept.element, kept.sources, kept.layout, kept.transposed)
 
 
-def mean_shares(receiver: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """w / c_v for each edge, or 0 where c_v is 0, and the mask of those nodes."""
+def mean_shares(
+    receiver: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype, *, applied: bool = False
+) -> tuple[Tensor, Tensor]:
+    """w / c_v for each edge, or 0 where c_v is 0, and the mask of those nodes. 1 / c_v if w is already ``applied``."""
     weight = torch.ones_like(receiver, dtype=dtype) if weight is None else weight
     total = add_up(weight, receiver, count)
     alone = total == 0
     # Divide, and do not multiply by 1 / c_v: for small weights that, or its derivative, overflows.
-    return weight / take(total.masked_fill(alone, torch.inf), receiver), alone
+    return (1 if applied else weight) / take(total.masked_fill(alone, torch.inf), receiver), alone
 
 
 def kernel_precision(x: Tensor) -> Tensor:
