@@ -1,8 +1,11 @@
-"""Private attributes stay inside their package, and those of other libraries inside ``_upstream``."""
+"""Private names and attributes stay inside their package, and those of other libraries inside ``_upstream``."""
 
 import ast
+import importlib
 from collections import defaultdict
 from pathlib import Path
+
+import pytest
 
 import torsor_pyg
 
@@ -49,3 +52,26 @@ def test_the_search_finds_a_trespass():
     owner = "class A:\n    def __init__(self):\n        self._hidden = 1"
     sources = {Path("a/owner.py"): owner, Path("a/friend.py"): "x._hidden", Path("b/stranger.py"): "x._hidden = 2"}
     assert trespasses(sources) == ["b/stranger.py:1 _hidden"]
+
+
+# The private names that another package needs from a public one. Move code in preference to adding one.
+CROSSING = {
+    "groups": "",
+    "loader": "",
+    "models": "CellModel built_in_models encoder_arguments find_model model_arguments model_identity model_options",
+    "nn": "CompleteGraphs weight_matrices",
+    "plot": "saver",
+    "potentials": "",
+    "render": "draw",
+    "reps": "",
+    "testing": "",
+    "transforms": "",
+}
+
+
+@pytest.mark.xfail(reason="Some imports have yet to move")
+@pytest.mark.parametrize("package", CROSSING)
+def test_a_public_package_offers_little_beside_what_it_promises(package):
+    module = importlib.import_module(f"torsor_pyg.{package}")
+    offered = {name for name in vars(module) if not name.startswith("_")}
+    assert offered - set(module.__all__) <= set(CROSSING[package].split())

@@ -5,7 +5,8 @@ import torch
 from torch_geometric.data import Data
 
 from torsor_pyg import potentials as P, sync, transforms as T
-from torsor_pyg.groups import get_group, refine
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import refine
 from torsor_pyg.render import view_graph
 
 from ..helpers import random_graph, relative_error

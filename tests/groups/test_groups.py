@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from torsor_pyg.groups import get_group, jitter
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import jitter
 
 pytestmark = pytest.mark.usefixtures("float64")
 NAMES = ["SO2", "SO3", "O2", "O3", "SO5"]

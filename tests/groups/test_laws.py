@@ -12,7 +12,8 @@ from torch_geometric.data import Batch, Data
 
 from torsor_pyg import nn, potentials as P, transforms as T
 from torsor_pyg.groups import FiniteGroup, Group, get_group
-from torsor_pyg.reps import Rep, action_of
+from torsor_pyg.reps import Rep
+from torsor_pyg.reps._internal import action_of
 from torsor_pyg.sync import least_frustrated
 from torsor_pyg.testing import assert_gauge_equivariant
 

@@ -5,8 +5,9 @@ import torch
 from e3nn import o3
 from scipy.spatial.transform import Rotation
 
+from torsor_pyg._fourier import correlate, fourier_type, rotation_peaks
 from torsor_pyg.groups import get_group
-from torsor_pyg.nn import RotationDensity, RotationDensityLoss, correlate, fourier_type, rotation_peaks
+from torsor_pyg.nn import RotationDensity, RotationDensityLoss
 from torsor_pyg.reps import Rep, wigner_d
 
 SO3 = get_group("SO3")

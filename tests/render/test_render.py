@@ -7,12 +7,12 @@ import trimesh
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
+from torsor_pyg._multiview._depth import back_project, surface_normals
 from torsor_pyg.datasets import MeshMultiView
 from torsor_pyg.groups import FiniteGroup, get_group
 from torsor_pyg.nn import AlignedPool
 from torsor_pyg.potentials import is_flat, validate
 from torsor_pyg.render import camera_rig, render_views, view_graph
-from torsor_pyg.render._depth import back_project, surface_normals
 
 RIGS = {"random": 12, "ring": 12, "icosahedron": 12, "dodecahedron": 20, "icosahedral": 60, "rotationnet": 20}
 FRONT = torch.eye(3)[None]

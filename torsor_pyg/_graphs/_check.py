@@ -5,7 +5,8 @@ from torch import Tensor
 from torch_geometric.utils import is_sparse
 
 from .._precision import working_precision
-from ..groups import Group, furthest, get_group
+from ..groups import Group, get_group
+from ..groups._internal import furthest
 from ..ops import check_indices
 from ._pairing import pair_edges
 from ._tensors import plain_index

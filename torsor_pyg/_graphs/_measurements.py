@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..groups import Group, refine
+from ..groups import Group
+from ..groups._internal import refine
 from ..ops import check_indices
 from ._check import describe_edge, explain_reverse
 from ._pairing import pair_edges

@@ -7,10 +7,14 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._precision import working_dtype
-from ..groups import Group, refine
+from ..groups import Group
+from ..groups._internal import contains, refine
+from ..reps import Rep, RepLike
+from ..reps._internal import require_lengths
 from ._check import check_weights
 from ._edge_set import EdgeSet
 from ._forest import compose, spanning_forest, steps_to_parent
+from ._node_set import NodeSet
 from ._tensors import conjugate, in_chunks
 
 
@@ -72,3 +76,24 @@ class Potential(NamedTuple):
 
     def tolerance(self, atol: float | None) -> float:
         return max(1e-3, 16 * torch.finfo(self.psi.dtype).eps) if atol is None else atol
+
+
+def read_typed(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:
+    potential, weight = Potential.of(data).weighted_edges(data)
+    rep = NodeSet.of(data).types().get("x") if irreps is None else Rep(irreps)
+    if rep is None:
+        raise ValueError("The field has no type. Pass irreps, such as '1x1o' or 'SO2:1x1', or set data.x_irreps.")
+    if rep.group.dim != potential.group.dim or not contains(rep.group, potential.group):
+        raise ValueError(
+            f"'{rep}' is a type of {rep.group}, but the potential lies in {potential.group}. Use one of its types."
+        )
+    require_lengths(rep, "The connection Laplacian")
+    return potential, weight, rep
+
+
+def require_reverses(potential: Potential) -> None:
+    source, target = potential.edge_index
+    one_way = ~torch.isin(source * potential.num_nodes + target, target * potential.num_nodes + source)
+    if one_way.any():
+        u, v = potential.edge_index[:, one_way][:, 0].tolist()
+        raise ValueError(f"The edge {u} → {v} has no reverse. Apply torsor_pyg.transforms.ToUndirected first.")

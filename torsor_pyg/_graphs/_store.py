@@ -12,7 +12,8 @@ from torch_geometric.data.storage import BaseStorage
 from .._upstream import batch_slices, is_batch, set_batch_slices, store_key
 from ..groups import Group, get_group
 from ..ops import empty
-from ..reps import Rep, names_group
+from ..reps import Rep
+from ..reps._internal import names_group
 from ._tensors import in_chunks
 
 AnyData: TypeAlias = Data | HeteroData

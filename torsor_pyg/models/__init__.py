@@ -1,6 +1,7 @@
 """Whole networks. `TorsorUNet` takes surfaces and other coarsened graphs, and the others take graphs of views."""
 
-from ._base import Encoding, Model
+from .._multiview import Encoding, Prediction
+from ._base import Model
 from ._cell_model import CellModel as CellModel
 from ._declaration import (
     built_in_models as built_in_models,
@@ -10,10 +11,14 @@ from ._declaration import (
     model_options as model_options,
 )
 from ._emvn import EMVN
-from ._head import WIDTH as WIDTH, Addition as Addition, ClassHead as ClassHead, Prediction, describer as describer
 from ._mvcnn import MVCNN
 from ._pretrained import PretrainedEncoder, encoder_arguments as encoder_arguments
 from ._torsor_cnn import TorsorCNN
 from ._unet import TorsorUNet
 
 __all__ = ["EMVN", "MVCNN", "Encoding", "Model", "Prediction", "PretrainedEncoder", "TorsorCNN", "TorsorUNet"]
+
+# Until every import has moved:
+# isort: off
+from .._multiview import WIDTH, Addition, ClassHead, describer  # noqa  # fmt: skip
+# End of aliases.

@@ -1,35 +1,14 @@
 """The interface of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
-from torch import Tensor, nn
+from torch import nn
 from torch_geometric.data import Data
 
+from .._multiview import ClassHead, Encoding
 from .._options import check_count
-from ..nn import Cells
 from ..reps import Rep
-from ._head import ClassHead
-
-
-class Encoding(NamedTuple):
-    """What a model knows of a batch before its head.
-
-    Attributes:
-        objects: What the head reads, ``[num_graphs, C]``.
-        views: Each view's features, of the model's type ``irreps``. The frustration and triplet losses read them.
-        cells: For the library's own encoder. Leave it out.
-        pooled: The views' features after `AlignedPool`, in the frame of each graph's first view. Orientation and
-            alignment read them.
-        start: For the library's own encoder: a pretrained descriptor of each object, which the head adds to.
-    """
-
-    objects: Tensor
-    views: Tensor | None = None
-    cells: Cells | None = None
-    pooled: Tensor | None = None
-    start: Tensor | None = None
-
 
 # Every model that has been defined, by its name and then by its module.
 DEFINED: dict[str, dict[str, type["Model"]]] = {}

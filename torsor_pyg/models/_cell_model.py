@@ -7,10 +7,9 @@ from torch.nn import functional as F
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import scatter
 
+from .._multiview import WIDTH, CellEncoder, Cells, Encoding, dense
 from .._options import check_count
-from ..nn import CellEncoder, Cells, dense
-from ._base import Encoding, Model
-from ._head import WIDTH
+from ._base import Model
 
 
 class CellModel(Model):

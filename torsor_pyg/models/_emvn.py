@@ -5,15 +5,14 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from .._graphs import check_frames, check_shapes
+from .._cameras import camera_rig
+from .._graphs import Checker, check_frames, check_shapes
+from .._multiview import WIDTH, Cells, Encoding
 from .._precision import matmul
-from ..nn import BiequivariantConv, Cells, Checker
+from ..nn import BiequivariantConv
 from ..ops import Constant, require
-from ..render import camera_rig
 from ..reps import Rep
-from ._base import Encoding
 from ._cell_model import CellModel, ViewSummary
-from ._head import WIDTH
 
 _CONVOLUTIONS = 2
 _WRONG_VIEWS = (

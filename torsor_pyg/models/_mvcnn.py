@@ -6,12 +6,10 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
+from .._multiview import WIDTH, Cells, Encoding
 from .._options import choose
-from ..nn import Cells
 from ..reps import Rep
-from ._base import Encoding
 from ._cell_model import CellModel, ViewSummary
-from ._head import WIDTH
 
 Aggregation = Literal["mean", "max"]
 

@@ -5,25 +5,13 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from .._graphs import check_frames
+from .._graphs import Checker, check_frames
+from .._multiview import WIDTH, Cells, Encoding, Harmonics
 from .._options import check_count
 from .._upstream import batch_slices
-from ..nn import (
-    AlignedPool,
-    BatchNorm,
-    Cells,
-    Checker,
-    CompleteGraphs,
-    Harmonics,
-    Invariants,
-    Linear,
-    PreparedGraph,
-    TorsorConv,
-)
+from ..nn import AlignedPool, BatchNorm, CompleteGraphs, Invariants, Linear, PreparedGraph, TorsorConv
 from ..ops import full_precision
-from ._base import Encoding
 from ._cell_model import CellMlp, CellModel
-from ._head import WIDTH
 
 # Normals of flat-sided objects cluster on three axes, which degree 4 is the first to see. Higher degrees add time, and
 # no accuracy on ModelNet.

@@ -1,18 +1,8 @@
 """Layers, pooling and losses. Features are flat ``[N, dim]`` tensors, and each module owns their type."""
 
-from ._conv import (
-    RADIAL_FUNCTIONS as RADIAL_FUNCTIONS,
-    BiequivariantConv,
-    SteerableConv,
-    TorsorAttention,
-    TorsorBlock,
-    TorsorConv,
-    check_edge_attr as check_edge_attr,
-    radial_basis as radial_basis,
-)
+from ._conv import BiequivariantConv, SteerableConv, TorsorAttention, TorsorBlock, TorsorConv
 from ._edges import (
     AlignedPool,
-    Checker as Checker,
     CoarsePool,
     CoarseUnpool,
     CompleteGraphs as CompleteGraphs,
@@ -34,20 +24,7 @@ from ._node import (
     PointwiseActivation,
     TensorProductActivation,
 )
-from ._views import (
-    AlignedTripletLoss,
-    CellEncoder as CellEncoder,
-    Cells as Cells,
-    FrustrationRegularizer,
-    Harmonics as Harmonics,
-    RotationDensity,
-    RotationDensityLoss,
-    ViewEncoder,
-    correlate as correlate,
-    dense as dense,
-    fourier_type as fourier_type,
-    rotation_peaks as rotation_peaks,
-)
+from ._views import AlignedTripletLoss, FrustrationRegularizer, RotationDensity, RotationDensityLoss, ViewEncoder
 from ._weights import weight_matrices as weight_matrices
 
 __all__ = [
@@ -80,3 +57,10 @@ __all__ = [
     "TorsorConv",
     "ViewEncoder",
 ]
+
+# Until every import has moved:
+# isort: off
+from .._graphs import Checker, RADIAL_FUNCTIONS, check_edge_attr, radial_basis  # noqa  # fmt: skip
+from .._multiview import CellEncoder, Cells, Harmonics, dense  # noqa  # fmt: skip
+from .._fourier import correlate, fourier_type, rotation_peaks  # noqa  # fmt: skip
+# End of aliases.

@@ -1,5 +1,6 @@
 """The transport kernels and their back ends. Internal: nothing here is part of the public API."""
 
+# ruff: noqa: F401
 from ._action import Action, Kind, act
 from ._backend import can_fuse, describe_cpu, prefers_packed
 from ._constant import Constant
@@ -13,34 +14,3 @@ from ._require import require
 from ._runtime import can_read, empty, full_precision, is_free_to_read
 from ._sums import add_up, softmax, take
 from ._transport import edge_sum, transport, transport_packed
-
-__all__ = [
-    "Action",
-    "Constant",
-    "Edges",
-    "Kind",
-    "act",
-    "add_up",
-    "can_fuse",
-    "can_read",
-    "check_indices",
-    "clebsch_gordan",
-    "couple",
-    "describe_cpu",
-    "distance",
-    "edge_sum",
-    "empty",
-    "full_precision",
-    "is_free_to_read",
-    "nearest",
-    "pack",
-    "prefers_packed",
-    "require",
-    "softmax",
-    "take",
-    "transport",
-    "transport_fan",
-    "transport_packed",
-    "unpack",
-    "wigner_table",
-]

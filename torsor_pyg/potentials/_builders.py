@@ -7,12 +7,22 @@ import roma
 import torch
 from torch import Tensor
 
-from .._graphs import check_edge_index, check_membership, describe_edge, plain_index
+from .._graphs import (
+    are_homogeneous,
+    are_poses,
+    check_basis,
+    check_edge_index,
+    check_membership,
+    describe_edge,
+    plain_index,
+    pose_group,
+    potential_group,
+)
 from .._options import choose
 from .._precision import matmul, working_precision
-from ..groups import Euclidean, Group, furthest, get_group
+from ..groups import Group, get_group
+from ..groups._internal import Euclidean, furthest
 from ..ops import can_read, check_indices
-from ._poses import are_homogeneous, are_poses, pose_group, potential_group
 
 Absolute = Literal["world_to_node", "node_to_world"]
 Relative = Literal["target_to_source", "source_to_target"]
@@ -139,32 +149,6 @@ def from_angles(angles: Tensor) -> Tensor:
     angles = _numbers(angles, "angles")
     cos, sin = angles.cos(), angles.sin()
     return torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
-
-
-def check_basis(basis: Tensor) -> None:
-    if (
-        not isinstance(basis, Tensor)
-        or basis.dim() != 3
-        or basis.size(1) < basis.size(2)
-        or not basis.is_floating_point()
-    ):
-        got = f"{basis.dtype} {list(basis.shape)}" if isinstance(basis, Tensor) else basis
-        raise ValueError(f"basis must hold each node's d axes as floating-point columns, [N, D, d], got {got}.")
-    if can_read(basis) and len(basis):
-        axes = working_precision(basis.detach())
-        name = "basis[{}]"
-        if are_homogeneous(axes) and axes.size(2) > 1:
-            if not (finite := axes[:, :-1, -1].isfinite().all(1)).all():
-                raise ValueError(f"The origin of basis[{int((~finite).nonzero()[0])}] is not finite. Drop that node.")
-            axes = axes[:, :-1, :-1]
-            name = f"basis[{{}}, :{axes.size(1)}, :{axes.size(1)}]"
-        identity = torch.eye(axes.size(2), dtype=axes.dtype, device=axes.device)
-        error = torch.linalg.matrix_norm(matmul(axes.mT, axes) - identity).nan_to_num(torch.inf)
-        if error.max() > 0.02:
-            raise ValueError(
-                f"The axes of {name.format(int(error.argmax()))} are not orthonormal. Apply torch.linalg.qr to them "
-                "alone. If they are rigid poses, each needs the last row (0, ..., 0, 1)."
-            )
 
 
 def _ends(edge_index: Tensor, num_nodes: int) -> Tensor:

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._graphs import Potential, conjugate
+from .._graphs import Potential, Types, apply_gauge, conjugate, gauge_groups, given_types
 from .._precision import cast_like, working_precision
-from ..groups import FiniteGroup, Group, gaussian, generating_set, is_orthogonal
-from ._gauge import apply_gauge, gauge_groups
-from ._types import Types, given_types
+from ..groups import FiniteGroup, Group
+from ..groups._internal import gaussian, generating_set, is_orthogonal
 
 _CHUNK = 8192  # Edges handled at once, so that temporaries stay in the cache.
 

@@ -8,10 +8,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from .._graphs import NodeSet, Potential
+from .._graphs import Potential, read_typed, require_reverses
 from .._precision import in_float64, working_dtype
-from ..groups import contains
-from ..reps import Rep, RepLike, require_lengths
+from ..reps import Rep, RepLike
 
 
 def connection_laplacian(data: Data, irreps: RepLike | None = None, *, normalize: bool = False) -> Tensor:
@@ -30,14 +29,6 @@ def connection_laplacian(data: Data, irreps: RepLike | None = None, *, normalize
     # In float32, the sums at a node of millions of edges would be off by percents.
     laplacian = _assemble(potential.double(), in_float64(weight), rep, normalize)
     return laplacian.to(working_dtype(potential.psi)).to(potential.psi.device)
-
-
-def require_reverses(potential: Potential) -> None:
-    source, target = potential.edge_index
-    one_way = ~torch.isin(source * potential.num_nodes + target, target * potential.num_nodes + source)
-    if one_way.any():
-        u, v = potential.edge_index[:, one_way][:, 0].tolist()
-        raise ValueError(f"The edge {u} → {v} has no reverse. Apply torsor_pyg.transforms.ToUndirected first.")
 
 
 @torch.no_grad()
@@ -74,19 +65,6 @@ def global_sections(data: Data, irreps: RepLike | None = None, *, atol: float | 
             sections.append(torch.nn.functional.pad(fields, (start, rep.dim - start - block.dim)))
             start += block.dim
     return torch.cat(sections).to(data.edge_psi.device)
-
-
-def read_typed(data: Data, irreps: RepLike | None) -> tuple[Potential, Tensor, Rep]:
-    potential, weight = Potential.of(data).weighted_edges(data)
-    rep = NodeSet.of(data).types().get("x") if irreps is None else Rep(irreps)
-    if rep is None:
-        raise ValueError("The field has no type. Pass irreps, such as '1x1o' or 'SO2:1x1', or set data.x_irreps.")
-    if rep.group.dim != potential.group.dim or not contains(rep.group, potential.group):
-        raise ValueError(
-            f"'{rep}' is a type of {rep.group}, but the potential lies in {potential.group}. Use one of its types."
-        )
-    require_lengths(rep, "The connection Laplacian")
-    return potential, weight, rep
 
 
 def _assemble(potential: Potential, weight: Tensor, rep: Rep, normalize: bool) -> Tensor:

@@ -1,10 +1,10 @@
-"""Frames with an origin: a ``basis`` may hold rigid poses, as homogeneous matrices from each node to the world."""
+"""Frames from points."""
 
 import torch
 from torch import Tensor
 
 from .._precision import working_precision
-from ..groups import Euclidean, Group, embed, get_group
+from ..groups._internal import embed
 from ..ops import can_read
 
 
@@ -46,29 +46,3 @@ def frames_from_atoms(before: Tensor, centre: Tensor, after: Tensor, *, poses: b
     if poses:
         frames = embed(frames, 4) + torch.nn.functional.pad(origin[:, :, None], (3, 0, 0, 1))
     return frames.to(centre.dtype)
-
-
-def are_homogeneous(basis: Tensor) -> Tensor:
-    """Whether the matrices are square, with the last row of the identity."""
-    if basis.size(1) != basis.size(2):
-        return basis.new_zeros((), dtype=torch.bool)
-    return (basis[:, -1, :-1].abs() < 1e-6).all() & ((basis[:, -1, -1] - 1).abs() < 1e-6).all()
-
-
-def are_poses(basis: Tensor) -> Tensor:
-    """Whether they are that, and some translate. Those that do not are as well taken for rotations."""
-    return are_homogeneous(basis) & (basis[:, :-1, -1].abs() > 1e-5).any()
-
-
-def pose_group(basis: Tensor) -> Euclidean:
-    """The rigid motions of the matrices' size."""
-    group = get_group(f"SE{basis.size(2) - 1}")
-    assert isinstance(group, Euclidean)
-    return group
-
-
-def potential_group(basis: Tensor, named: str | Group | None) -> Group:
-    """The group of the potential between these bases, unless one is named."""
-    if named is not None:
-        return get_group(named)
-    return pose_group(basis) if can_read(basis) and are_poses(basis) else get_group(f"SO{basis.size(2)}")

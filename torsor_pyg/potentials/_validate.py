@@ -4,10 +4,20 @@ from typing import Any
 
 from torch import Tensor
 
-from .._graphs import AnyData, EdgeSet, NodeSet, Store, check_frames, check_values, check_weights, describe_edge
+from .._graphs import (
+    AnyData,
+    EdgeSet,
+    NodeSet,
+    Store,
+    check_frames,
+    check_values,
+    check_weights,
+    checked_types,
+    describe_edge,
+)
 from .._precision import working_precision
-from ..reps import Rep, RepLike, check_features, turns
-from ._types import checked_types
+from ..reps import Rep, RepLike
+from ..reps._internal import check_features, turns
 
 
 def validate(

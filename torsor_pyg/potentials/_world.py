@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
+from .._graphs import are_homogeneous, are_poses, check_basis, pose_group
 from .._precision import cast_like, matmul, working_precision
-from ..groups import Euclidean
+from ..groups._internal import Euclidean
 from ..ops import can_read
 from ..reps import Rep, RepLike
-from ._builders import check_basis
-from ._poses import are_homogeneous, are_poses, pose_group
 
 
 def to_local(x: Tensor, basis: Tensor, irreps: RepLike | None = None) -> Tensor:

@@ -1,21 +1,12 @@
 """Pictures of meshes and point clouds."""
 
-from typing import Literal
-
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._options import check_count, choose
-from ._rigs import check_cameras
-
-Mode = Literal["depth", "shaded", "both"]
-
-# Which of the rasterizer's two channels each mode keeps.
-CHANNELS = {"depth": [0], "shaded": [1], "both": [0, 1]}
-MAX_IMAGE_SIZE = 2048
+from .._cameras import CHANNELS, Mode, check_cameras, check_format
 
 
 def render_views(mesh: Data, rotations: Tensor, image_size: int = 32, *, mode: Mode = "depth") -> Tensor:
@@ -46,15 +37,6 @@ def render_views(mesh: Data, rotations: Tensor, image_size: int = 32, *, mode: M
     return torch.tensor(
         draw(*arrays, image_size=image_size, mode=mode), dtype=torch.get_default_dtype(), device=pos.device
     )
-
-
-def check_format(image_size: int, mode: str) -> None:
-    choose("mode", mode, Mode)
-    check_size(image_size)
-
-
-def check_size(image_size: int) -> None:
-    check_count("image_size", image_size, 1, MAX_IMAGE_SIZE)
 
 
 def draw(pos: np.ndarray, face: np.ndarray, rotations: np.ndarray, *, image_size: int, mode: str) -> np.ndarray:

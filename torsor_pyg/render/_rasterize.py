@@ -8,7 +8,7 @@ import math
 import numba
 import numpy as np
 
-from ._depth import DEPTH_OFFSET, DEPTH_SCALE
+from .._cameras import DEPTH_OFFSET, DEPTH_SCALE
 
 
 @numba.njit(nogil=True)

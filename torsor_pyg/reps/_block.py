@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..groups import Group, generating_set, is_built_in, is_orthogonal
+from ..groups import Group
+from ..groups._internal import generating_set, is_built_in, is_orthogonal
 
 
 class Block(ABC):

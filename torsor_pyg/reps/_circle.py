@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..groups import Group, orientation
+from ..groups import Group
+from ..groups._internal import orientation
 from ._block import Block, Trivial, register
 
 

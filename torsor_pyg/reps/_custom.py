@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..groups import FiniteGroup, Group, embed, generating_set
+from ..groups import FiniteGroup, Group
+from ..groups._internal import embed, generating_set
 from ._block import Block, parse_block, register
 from ._finite import tabulate
 

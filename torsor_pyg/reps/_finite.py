@@ -8,7 +8,8 @@ import torch
 from scipy.sparse import csgraph, csr_array
 from torch import Tensor
 
-from ..groups import FiniteGroup, generating_set
+from ..groups import FiniteGroup
+from ..groups._internal import generating_set
 from ..ops import Constant
 from ._block import Block, Trivial, register
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..groups import generating_set
+from ..groups._internal import generating_set
 from ._block import Block, Product
 
 # The most entries of a map that is solved for. The work grows with their cube.

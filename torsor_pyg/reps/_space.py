@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ..groups import Euclidean, Group
+from ..groups import Group
+from ..groups._internal import Euclidean
 from ._block import Block, Standard
 from ._properties import require_lengths
 from ._rep import Rep, from_terms

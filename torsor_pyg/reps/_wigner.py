@@ -12,7 +12,8 @@ import numpy as np
 from torch import Tensor
 
 from .._options import check_count
-from ..groups import Group, orientation
+from ..groups import Group
+from ..groups._internal import orientation
 from ..ops import clebsch_gordan, couple
 from ._block import Block, register
 

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from .._graphs import Potential
+from .._graphs import Potential, Types
 from .._options import check_count, choose
 from .._precision import cast_like, in_float64
-from ..groups import embed, refine
-from ..potentials import Types
-from ..reps import Rep, RepLike, check_features
+from ..groups._internal import embed, refine
+from ..reps import Rep, RepLike
+from ..reps._internal import check_features
 from ..transforms import RandomGauge
 
 Level = Literal["node", "edge", "graph"]

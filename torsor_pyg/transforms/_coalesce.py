@@ -8,7 +8,7 @@ from torch_geometric.utils import scatter
 
 from .._graphs import AnyData, EdgeSet, check_weights, describe_edge, pair_edges
 from .._precision import cast_like, in_float64
-from ..groups import group_mean
+from ..groups._internal import group_mean
 from ._base import Transform
 
 

@@ -7,7 +7,7 @@ import torch
 from .._graphs import AnyData, EdgeSet, SharedDraws
 from .._options import check_probability
 from .._precision import cast_like, in_float64
-from ..groups import jitter
+from ..groups._internal import jitter
 from ._base import Transform
 
 

@@ -1,8 +1,8 @@
 """A random change of every node's frame."""
 
-from .._graphs import AnyData, EdgeSet, NodeSet
-from ..groups import Group, contains, get_group, is_built_in
-from ..potentials import Types, apply_gauge, gauge_groups, given_types
+from .._graphs import AnyData, EdgeSet, NodeSet, Types, apply_gauge, gauge_groups, given_types
+from ..groups import Group, get_group
+from ..groups._internal import contains, is_built_in
 from ._base import Transform
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._graphs import AnyData, EdgeSet, check_membership, describe_edge, pair_edges
 from ..groups import Group
-from ..reps import turns
+from ..reps._internal import turns
 from ._base import Transform
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..._graphs import Check, check_edge_attr
 from ...ops import can_fuse, edge_sum, softmax, take
-from ...reps import (
+from ...reps import Rep, RepLike
+from ...reps._internal import (
     Block,
-    Rep,
-    RepLike,
     check_features,
     equivariant_maps,
     from_terms,
@@ -20,10 +20,10 @@ from ...reps import (
     require_distances,
     squared_distance,
 )
-from .._edges import Check, CheckedGraph, PreparedGraph
+from .._edges import CheckedGraph, PreparedGraph
 from .._node import Linear
 from ._convolution import Features
-from ._product_conv import ProductConvolution, check_edge_attr, check_edge_dir
+from ._product_conv import ProductConvolution, check_edge_dir
 
 
 class TorsorAttention(ProductConvolution):

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._graphs import check_frames
+from ..._graphs import Check, Checker, check_frames
 from ..._precision import working_precision
-from ...groups import FiniteGroup, Group, contains, embed, get_group
+from ...groups import FiniteGroup, Group, get_group
+from ...groups._internal import contains, embed
 from ...ops import Constant, is_free_to_read, nearest, require
-from ...reps import RepLike, from_terms, tabulate
-from .._edges import Check, Checker
+from ...reps import RepLike
+from ...reps._internal import from_terms, tabulate
 from .._node import Linear
 from ._convolution import Aggregation, Convolution, Features
 

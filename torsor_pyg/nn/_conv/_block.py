@@ -5,20 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..._graphs import RADIAL_FUNCTIONS, Check, check_edge_attr, radial_basis
 from ..._options import check_count
-from ...reps import Rep, RepLike, from_terms
-from .._edges import Check, PreparedGraph
+from ...reps import Rep, RepLike
+from ...reps._internal import from_terms
+from .._edges import PreparedGraph
 from .._node import Dropout, FeedForward, LayerNorm, Linear
 from ._attention import TorsorAttention
-from ._product_conv import check_edge_attr
-
-RADIAL_FUNCTIONS = 8
-
-
-def radial_basis(length: Tensor) -> Tensor:
-    """Gaussians of ``length / (1 + length)``, from ``[E, 1]`` to ``[E, RADIAL_FUNCTIONS]``. They need no cutoff."""
-    centres = torch.arange(RADIAL_FUNCTIONS, dtype=length.dtype, device=length.device) + 0.5
-    return (RADIAL_FUNCTIONS * length / (1 + length) - centres).square().neg().exp()
 
 
 class TorsorBlock(torch.nn.Module):

@@ -9,13 +9,15 @@ from e3nn import o3
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from ..._graphs import Check, Checker
 from ..._options import choose
 from ..._precision import working_precision
 from ..._upstream import OpenMessagePassing, e3nn_linear, has_hooks, has_message_hooks
 from ...groups import Group
 from ...ops import add_up, can_fuse, full_precision, take, unpack
-from ...reps import Rep, RepLike, as_irreps, check_features, from_terms, parse_block, require_permutations
-from .._edges import Check, CheckedGraph, Checker, Flow, PreparedGraph, Route, kernel_precision, mean_shares, read_graph
+from ...reps import Rep, RepLike
+from ...reps._internal import as_irreps, check_features, from_terms, parse_block, require_permutations
+from .._edges import CheckedGraph, Flow, PreparedGraph, Route, kernel_precision, mean_shares, read_graph
 from .._node import Intertwiners, Linear, check_reachable, pack
 
 Aggregation = Literal["mean", "sum", "add", "max"]

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._graphs import Check
 from ..._options import check_count
-from ...groups import contains
+from ...groups._internal import contains
 from ...ops import transport_fan
-from ...reps import Product, Rep, RepLike, check_features, from_terms, restrict
-from .._edges import Check
+from ...reps import Rep, RepLike
+from ...reps._internal import Product, check_features, from_terms, restrict
 from .._node import pack
 from ._convolution import Aggregation, Convolution, Inputs
 
@@ -78,17 +79,3 @@ def check_edge_dir(edge_dir: Tensor | None, rep: Rep, count: int) -> Tensor:
             "after the last change to the edges."
         )
     return edge_dir
-
-
-def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, count: int) -> Tensor | None:
-    """Scalar edge features as ``[E, edge_dim]``, or None for a layer that takes none."""
-    if edge_attr is None and not edge_dim:
-        return None
-    if edge_attr is not None and edge_attr.dim() == 1:
-        edge_attr = edge_attr[:, None]
-    if edge_attr is None or edge_attr.shape != (count, edge_dim):
-        got = None if edge_attr is None else list(edge_attr.shape)
-        raise ValueError(
-            f"The layer has edge_dim={edge_dim} and there are {count} edges, but edge_attr is {got}. Make them agree."
-        )
-    return edge_attr

@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..._graphs import Check, check_edge_attr
 from ...reps import Rep, RepLike
-from .._edges import Check, PreparedGraph
+from .._edges import PreparedGraph
 from ._convolution import Aggregation, Features
-from ._product_conv import ProductConvolution, check_edge_attr, check_edge_dir
+from ._product_conv import ProductConvolution, check_edge_dir
 
 
 class SteerableConv(ProductConvolution):

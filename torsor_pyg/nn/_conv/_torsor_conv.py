@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._graphs import Check
 from ..._upstream import message_arguments
 from ...ops import transport, transport_packed
 from ...reps import RepLike
-from .._edges import Check, Flow, PreparedGraph
+from .._edges import Flow, PreparedGraph
 from .._node import DenseMaps, pack
 from ._convolution import Aggregation, Convolution, Features, Inputs, apply_linear
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..._graphs import Measurements, Potential, frames_to_root
+from ..._graphs import Check, Checker, Measurements, Potential, check_batch, frames_to_root
 from ..._options import choose
 from ..._precision import working_precision
-from ...groups import Orthogonal
+from ...groups._internal import Orthogonal
 from ...ops import Edges, add_up, can_fuse, full_precision, is_free_to_read, softmax, transport
-from ...reps import Rep, RepLike, action_of, check_features, require_lengths
+from ...reps import Rep, RepLike
+from ...reps._internal import action_of, check_features, require_lengths
 from ...sync import fit_frames, rotations_of
 from .._node import Invariants
-from ._checks import Check, Checker, check_batch
 from ._prepared_graph import CheckedGraph, PreparedGraph, read_graph
 from ._route import mean_shares
 

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..._graphs import check_frames, check_weights
+from ..._graphs import Check, Checker, check_batch, check_frames, check_weights
 from ..._options import choose
 from ..._precision import working_precision
 from ...ops import Constant, add_up, can_fuse, distance, full_precision, is_free_to_read, take
-from ...reps import (
-    Rep,
-    RepLike,
+from ...reps import Rep, RepLike
+from ...reps._internal import (
     check_features,
     equivariant_maps,
     has_points,
@@ -22,7 +21,6 @@ from ...reps import (
     require_lengths,
     squared_distance,
 )
-from ._checks import Check, Checker, check_batch
 from ._prepared_graph import PreparedGraph, read_graph
 from ._route import kernel_precision
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from ..._graphs import Forest, check_components, check_shapes, shallow_forest, spanning_forest
+from ..._graphs import Checker, Forest, check_components, check_shapes, shallow_forest, spanning_forest
 from ..._options import choose
 from ..._precision import working_dtype, working_precision
-from ...groups import Group, contains
+from ...groups import Group
+from ...groups._internal import contains
 from ...ops import act, can_read
 from ...reps import Rep, RepLike
-from ._checks import Checker
 from ._route import Flow, Route
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from ..._precision import working_precision
 from ...groups import Group
 from ...ops import Action, Edges, add_up, can_fuse, take
-from ...reps import Rep, Table, action_of, make_table
+from ...reps import Rep
+from ...reps._internal import Table, action_of, make_table
 
 Flow = Literal["source_to_target", "target_to_source"]
 

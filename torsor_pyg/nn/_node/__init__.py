@@ -1,5 +1,6 @@
 """Modules that work on one node's features at a time."""
 
+# ruff: noqa: F401
 from ._batch_norm import BatchNorm
 from ._dense_maps import DenseMaps
 from ._dropout import Dropout
@@ -11,20 +12,3 @@ from ._linear import Intertwiners, Linear, check_reachable, pack
 from ._norm_activation import NormActivation
 from ._pointwise_activation import PointwiseActivation
 from ._tensor_product import TensorProductActivation
-
-__all__ = [
-    "BatchNorm",
-    "DenseMaps",
-    "Dropout",
-    "FeedForward",
-    "GatedActivation",
-    "Intertwiners",
-    "Invariants",
-    "LayerNorm",
-    "Linear",
-    "NormActivation",
-    "PointwiseActivation",
-    "TensorProductActivation",
-    "check_reachable",
-    "pack",
-]

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ...ops import unpack
-from ...reps import Rep, from_terms
+from ...reps import Rep
+from ...reps._internal import from_terms
 from ._linear import Linear, pack
 from ._typed import NodeModule
 

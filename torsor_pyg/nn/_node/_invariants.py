@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from ...ops import Constant
-from ...reps import Block, RepLike, equivariant_maps, require_lengths
+from ...reps import RepLike
+from ...reps._internal import Block, equivariant_maps, require_lengths
 from ._typed import NodeModule, norm
 
 

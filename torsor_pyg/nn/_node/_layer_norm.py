@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from ...ops import Constant
-from ...reps import RepLike, require_lengths
+from ...reps import RepLike
+from ...reps._internal import require_lengths
 from ._typed import NodeModule
 
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ...ops import Constant, pack as pack_flat, unpack
-from ...reps import Rep, RepLike, equivariant_maps
+from ...reps import Rep, RepLike
+from ...reps._internal import equivariant_maps
 from ._typed import NodeModule
 
 

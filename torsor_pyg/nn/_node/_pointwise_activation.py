@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ...reps import RepLike, require_permutations
+from ...reps import RepLike
+from ...reps._internal import require_permutations
 from ._typed import NodeModule
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..._options import check_count
 from ...ops import Constant
-from ...reps import Rep, RepLike, equivariant_maps, from_terms
+from ...reps import Rep, RepLike
+from ...reps._internal import equivariant_maps, from_terms
 from ._linear import Intertwiners, Linear
 from ._typed import NodeModule
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..._precision import working_precision
-from ...reps import Rep, RepLike, check_features
+from ...reps import Rep, RepLike
+from ...reps._internal import check_features
 
 
 class NodeModule(torch.nn.Module, ABC):

@@ -6,15 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ..._graphs import check_frames
+from ..._fourier import MAX_DEGREE, fourier_degree, fourier_type, grid_basis, recentre, rotation_grid, rotation_peaks
+from ..._graphs import Checker, check_frames
 from ..._options import check_count, choose
 from ..._precision import matmul, working_precision
 from ...groups import get_group
 from ...ops import full_precision
 from ...reps import Rep, RepLike
-from .._edges import Checker
 from .._node import Linear
-from ._fourier import MAX_DEGREE, fourier_degree, fourier_type, grid_basis, recentre, rotation_grid, rotation_peaks
 
 Reduction = Literal["mean", "none"]
 

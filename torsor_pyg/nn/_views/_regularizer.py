@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from ..._graphs import check_frames
+from ..._cameras import camera_rig, check_cameras
+from ..._graphs import Check, Checker, check_frames
 from ..._precision import matmul, working_precision
 from ...groups import get_group
 from ...ops import full_precision
-from ...render import camera_rig, check_cameras
 from ...reps import RepLike
-from .._edges import Check, Checker, FrustrationLoss
+from .._edges import FrustrationLoss
 
 
 class FrustrationRegularizer(torch.nn.Module):

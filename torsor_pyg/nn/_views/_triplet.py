@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..._graphs import Check, check_batch
 from ..._options import choose
 from ..._precision import working_precision
 from ...ops import full_precision, require
-from ...reps import Rep, RepLike, check_features
-from .._edges import Check, FrustrationLoss, check_batch
+from ...reps import Rep, RepLike
+from ...reps._internal import check_features
+from .._edges import FrustrationLoss
 from .._node import Invariants
 
 Positives = Literal["object", "class"]

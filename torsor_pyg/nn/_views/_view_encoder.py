@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..._graphs import check_frames
-from ...reps import Rep, RepLike, Wigner
-from .._edges import Check, Checker
-from ._cells import CellEncoder
-from ._harmonics import Harmonics
+from ..._graphs import Check, Checker, check_frames
+from ..._multiview import CellEncoder, Harmonics
+from ...reps import Rep, RepLike
+from ...reps._internal import Wigner
 
 _MAX_DEGREE = 11  # The highest of e3nn's harmonics.
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...ops import can_fuse, can_read, full_precision, require
-from ...render import back_project, describe_depth, surface_normals
-from .._edges import Checker
+from .._graphs import Checker
+from ..ops import can_fuse, can_read, full_precision, require
 from ._dense import dense
+from ._depth import back_project, describe_depth, surface_normals
 
 _CELL = 4  # The side of a cell of the small CNN, in pixels.
 _OUTLINE = 28  # As many pixels across tell which cells a large picture covers.

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from ._depth import DEPTH_OFFSET, DEPTH_SCALE
+from .._cameras import DEPTH_OFFSET, DEPTH_SCALE
 
 _FAR = 1e3
 

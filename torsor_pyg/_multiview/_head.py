@@ -1,21 +1,38 @@
-"""The head that names a class."""
+"""What a model hands to its head, and the head that names a class."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.utils import scatter
 
-from ..nn import dense
-
-if TYPE_CHECKING:
-    from ._base import Encoding
+from ._cells import Cells
+from ._dense import dense
 
 WIDTH = 128
 _MOST_ADDED = 0.5
 _HALF_TRUSTED = 40  # Training objects. What is learned from far fewer overrules a good answer for a new one.
 _UNDAMPED = 3  # Directions with less than that many times the mean variance keep most of their weight.
+
+
+class Encoding(NamedTuple):
+    """What a model knows of a batch before its head.
+
+    Attributes:
+        objects: What the head reads, ``[num_graphs, C]``.
+        views: Each view's features, of the model's type ``irreps``. The frustration and triplet losses read them.
+        cells: For the library's own encoder. Leave it out.
+        pooled: The views' features after `AlignedPool`, in the frame of each graph's first view. Orientation and
+            alignment read them.
+        start: For the library's own encoder: a pretrained descriptor of each object, which the head adds to.
+    """
+
+    objects: Tensor
+    views: Tensor | None = None
+    cells: Cells | None = None
+    pooled: Tensor | None = None
+    start: Tensor | None = None
 
 
 class Prediction(NamedTuple):
@@ -69,7 +86,7 @@ class Addition(nn.Module):
         self.centre.copy_(descriptors.mean(0))
         self.metric.copy_(directions * (1 + variances.clamp(min=0) / floor).rsqrt() @ directions.T)
 
-    def forward(self, encoding: "Encoding", learned: Tensor) -> Tensor:
+    def forward(self, encoding: Encoding, learned: Tensor) -> Tensor:
         assert encoding.start is not None
         start = F.normalize((encoding.start - self.centre) @ self.metric)
         return F.normalize(start + self.most * self.gate.tanh() * F.normalize(self.widen(learned)))
@@ -92,7 +109,7 @@ class ClassHead(nn.Module):
         if start_channels:
             self.register_buffer("pull", torch.zeros(()))
 
-    def forward(self, encoding: "Encoding") -> Prediction:
+    def forward(self, encoding: Encoding) -> Prediction:
         if not hasattr(encoding, "objects") or encoding.objects.shape[1:] != (self.in_channels,):
             got = list(encoding.objects.shape) if hasattr(encoding, "objects") else f"a {type(encoding).__name__}"
             raise ValueError(

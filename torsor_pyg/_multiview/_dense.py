@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..._precision import working_precision
+from .._precision import working_precision
 
 
 class Dense(nn.Sequential):

@@ -12,7 +12,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from ...reps import Rep, wigner_d
+from .reps import Rep, wigner_d
 
 MAX_DEGREE = 8
 _SEARCH_POINTS = 4608
