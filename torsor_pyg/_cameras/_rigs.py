@@ -33,6 +33,10 @@ def camera_rig(
         generator: The source of random cameras.
         dtype: The default is torch's.
         elevation: The ring's, in degrees over the horizon, in place of 30.
+
+    Example:
+        >>> camera_rig("dodecahedron").shape
+        torch.Size([20, 3, 3])
     """
     if name not in RIGS:
         raise ValueError(f"Unknown rig {name!r}. Choose from {', '.join(RIGS)}.")

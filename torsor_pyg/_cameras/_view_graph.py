@@ -27,6 +27,12 @@ def view_graph(
 
     Returns:
         ``edge_index``, ``edge_psi``, ``sensor_frame`` (identities), ``num_nodes``, ``image`` and ``posed``.
+
+    Example:
+        >>> from torsor_pyg.render import camera_rig
+        >>> data = view_graph(camera_rig("ring", 6), torch.rand(6, 1, 32, 32), neighbors=2)
+        >>> data.edge_psi.shape  # Each view is joined to the next and to the last.
+        torch.Size([12, 3, 3])
     """
     if posed is not None:
         if not isinstance(posed, Tensor) or posed.dtype != torch.bool or posed.shape != rotations.shape[:1]:

@@ -97,7 +97,14 @@ def register(form: str, pattern: str, build: Callable[..., Group]) -> None:
 
 
 def get_group(name: str | Group) -> Group:
-    """The group of that name, such as ``"SO3"``, ``"O2"``, ``"SE3"``, ``"D4"`` or ``"Ico"``."""
+    """The group of that name, such as ``"SO3"``, ``"O2"``, ``"SE3"``, ``"D4"`` or ``"Ico"``.
+
+    Example:
+        >>> group = get_group("SE3")
+        >>> poses = group.sample(5)
+        >>> torch.allclose(poses @ group.inverse(poses), group.identity(5), atol=1e-5)
+        True
+    """
     if isinstance(name, Group):
         return name
     for pattern, build in _FAMILIES.values():

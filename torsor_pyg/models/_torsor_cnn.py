@@ -42,6 +42,13 @@ class TorsorCNN(CellModel, name="torsor"):
         num_layers: The number of MLPs on the cells. The views exchange features before each.
         use_poses: If False, every potential and sensor frame is taken to be the identity. This is the control that
             shows what the poses are worth.
+
+    Example:
+        >>> from torsor_pyg.render import camera_rig, view_graph
+        >>> data = view_graph(camera_rig("ring", 4), image=torch.rand(4, 1, 32, 32))
+        >>> logits, descriptor = TorsorCNN(num_classes=10).eval()(data)
+        >>> logits.shape, descriptor.shape
+        (torch.Size([1, 10]), torch.Size([1, 128]))
     """
 
     def __init__(

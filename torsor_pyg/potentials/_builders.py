@@ -38,6 +38,14 @@ def from_poses(edge_index: Tensor, poses: Tensor, *, maps: Absolute, group: str 
         maps: ``"world_to_node"``, as camera extrinsics do, which gives R_u R_v⁻¹; or ``"node_to_world"``, as robot
             poses do, which gives R_u⁻¹ R_v.
         group: Where the poses lie. The default is SO(d).
+
+    Example:
+        >>> from torsor_pyg.render import camera_rig
+        >>> cameras = camera_rig("ring", 3)
+        >>> edge_psi = from_poses(torch.tensor([[0], [1]]), cameras, maps="world_to_node")
+        >>> up = cameras @ torch.tensor([0.0, 0, 1])  # As each camera sees it.
+        >>> torch.allclose(edge_psi[0] @ up[1], up[0], atol=1e-6)
+        True
     """
     choose("maps", maps, Absolute)
     found = _checked(poses, group, "poses")

@@ -37,6 +37,16 @@ def validate(
 
     Raises:
         ValueError: The message names the worst edge and the likely cause.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> quarter_turn = torch.tensor([[0.0, -1], [1, 0]])
+        >>> data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), edge_psi=quarter_turn.repeat(2, 1, 1), num_nodes=2)
+        >>> validate(data)
+        Traceback (most recent call last):
+        ValueError: edge_psi of edge 0 (0 → 1) is not the inverse of its reverse edge's: ...
+        >>> data.edge_psi[1] = quarter_turn.T
+        >>> validate(data)
     """
     for edges in EdgeSet.with_potential(data):
         try:

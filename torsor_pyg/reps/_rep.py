@@ -39,6 +39,14 @@ class Rep:
     Attributes:
         group: The group that acts.
         dim: The width of a feature vector.
+
+    Example:
+        >>> rep = Rep("SO2:1x0+1x1")  # A scalar, and a vector in the plane.
+        >>> rep.dim
+        3
+        >>> quarter_turn = torch.tensor([[[0.0, -1], [1, 0]]])
+        >>> rep.act(quarter_turn, torch.tensor([[5.0, 1, 2]])).tolist()
+        [[5.0, -2.0, 1.0]]
     """
 
     group: Group

@@ -16,6 +16,13 @@ class RandomGauge(Transform):
         irreps: The type of ``x``, or a dict of types by attribute, where the data declares none.
         group: Draw from this group instead of the graph's own. A graph without ``edge_psi`` then starts from
             identities.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> data = Data(x=torch.randn(2, 3), x_irreps="1x1o", edge_index=torch.tensor([[0], [1]]))
+        >>> gauged = RandomGauge(group="SO3")(data)
+        >>> torch.allclose(gauged.gauge @ gauged.x[:, :, None], data.x[:, :, None], atol=1e-5)
+        True
     """
 
     def __init__(self, irreps: Types = None, group: str | Group | None = None) -> None:

@@ -18,6 +18,15 @@ class ToUndirected(Transform):
     Nothing is merged, so repeated measurements stay. If both directions exist and disagree, each gets its own reverse,
     with a warning. A new edge copies its other attributes; one that turns with the frames is refused. A bipartite edge
     type ``(a, name, b)`` is paired with ``(b, "rev_" + name, a)``, which is made if it does not exist.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> quarter_turn = torch.tensor([[[0.0, -1], [1, 0]]])
+        >>> data = ToUndirected()(Data(edge_index=torch.tensor([[0], [1]]), edge_psi=quarter_turn, num_nodes=2))
+        >>> data.edge_index.tolist()
+        [[0, 1], [1, 0]]
+        >>> data.edge_psi[1].tolist()
+        [[0.0, 1.0], [-1.0, 0.0]]
     """
 
     def forward(self, data: AnyData) -> AnyData:

@@ -49,6 +49,14 @@ class TorsorAttention(ProductConvolution):
         root_weight: Add an equivariant map of the node's own features.
         bias: Add a learned constant to the outputs that can take one.
         check: As for `TorsorConv`.
+
+    Example:
+        >>> from torsor_pyg.groups import get_group
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]])
+        >>> edge_psi = get_group("SO3").sample(3)
+        >>> attention = TorsorAttention("2x0e+1x1o", "4x0e+2x1o", heads=2, edge_dim=1)
+        >>> attention(torch.randn(3, 5), edge_index, edge_psi, edge_attr=torch.rand(3, 1)).shape
+        torch.Size([3, 10])
     """
 
     def __init__(

@@ -32,6 +32,14 @@ class SteerableConv(ProductConvolution):
         root_weight: Add an equivariant map of the node's own features.
         bias: Add a learned constant to the outputs that can take one.
         check: As for `TorsorConv`.
+
+    Example:
+        >>> from torsor_pyg.groups import get_group
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]])
+        >>> edge_psi = get_group("SO3").sample(3)
+        >>> conv = SteerableConv("1x0e", "2x1o", irreps_edge="1x1o")  # Directions make vectors of scalars.
+        >>> conv(torch.ones(3, 1), edge_index, edge_psi, edge_dir=torch.randn(3, 3)).shape
+        torch.Size([3, 6])
     """
 
     def __init__(

@@ -39,6 +39,14 @@ class TorsorConv(Convolution):
     Attributes:
         lin: K. An `e3nn.o3.Linear` for e3nn's types, else a `Linear`.
         lin_root: The root term's map, or None.
+
+    Example:
+        >>> from torsor_pyg.groups import get_group
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]])
+        >>> edge_psi = get_group("SO3").sample(3)
+        >>> conv = TorsorConv("2x0e+1x1o", "4x0e+2x1o", root_weight=True)
+        >>> conv(torch.randn(3, 5), edge_index, edge_psi).shape
+        torch.Size([3, 10])
     """
 
     def __init__(

@@ -35,6 +35,13 @@ class AlignedPool(torch.nn.Module):
         align: ``"paths"`` carries features along shortest paths, on which the result depends unless the potential is
             flat. ``"synchronized"`` uses the frames that `synchronize` finds from all the edges, in SO(d) or O(d).
         check: When the values of ``edge_psi`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
+
+    Example:
+        >>> edge_index = torch.tensor([[0], [1]])
+        >>> edge_psi = torch.tensor([[[0.0, -1], [1, 0]]])  # A quarter turn, from node 1's frame to node 0's.
+        >>> x = torch.tensor([[0.0, 1], [3, 0]])
+        >>> AlignedPool("SO2:1x1")(x, edge_index, edge_psi)  # In node 0's frame, the second arrow is (0, 3).
+        tensor([[0., 2.]])
     """
 
     def __init__(

@@ -43,6 +43,15 @@ class FrustrationLoss(torch.nn.Module):
         normalize: Divide each channel's frustration by its energy over the batch, and average over the channels that
             have any. Train with this: η alone is lowest at zero features. A constant does not count as energy.
         check: When the values of ``edge_psi`` are checked: on the ``"first"`` call, ``"always"`` or ``"never"``.
+
+    Example:
+        >>> edge_index = torch.tensor([[0], [1]])
+        >>> edge_psi = torch.tensor([[[0.0, -1], [1, 0]]])  # A quarter turn, from node 1's frame to node 0's.
+        >>> frustration = FrustrationLoss("SO2:1x1")
+        >>> frustration(torch.tensor([[0.0, 1], [1, 0]]), edge_index, edge_psi)  # One arrow, seen from both frames.
+        tensor(0.)
+        >>> frustration(torch.tensor([[1.0, 0], [1, 0]]), edge_index, edge_psi)  # Equal numbers, but two arrows.
+        tensor(1.)
     """
 
     def __init__(

@@ -23,6 +23,10 @@ class Invariants(NodeModule):
 
     Shapes:
         ``[..., dim]`` to ``[..., out_channels]``.
+
+    Example:
+        >>> Invariants("1x0e+1x1o")(torch.tensor([[-2.0, 0, 3, 4]]))
+        tensor([[-2.,  5.]])
     """
 
     def __init__(self, irreps: RepLike, *, products: bool = False) -> None:
