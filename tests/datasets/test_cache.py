@@ -1,35 +1,32 @@
-"""The cache renders what has changed, and deletes what nobody can use."""
+"""The cache renders what has changed, and serves an object no views but its own."""
 
 import errno
 import multiprocessing
 import os
-import pickle
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _cache, fingerprints
+from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _cache, _sources, fingerprints
 from torsor_pyg.datasets._kinds import _meshes, _pictures
 from torsor_pyg.io import replacing
 
-from ..pictures import photograph
+from ..pictures import photograph, save
 
+fcntl = pytest.importorskip("fcntl")
 resource = pytest.importorskip("resource")
 fork = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _compiled(shapes, tmp_path_factory):
-    """Numba's compiler leaves its callers in reference cycles, so the first dataset holds its records for longer."""
-    load(shapes, cache_dir=tmp_path_factory.mktemp("first"))
 
 
 @pytest.fixture
@@ -73,7 +70,6 @@ def test_only_the_object_that_was_added_or_changed_is_rendered(root, rendered):
     edit(root / "chair/train/chair_train_003.off")
     assert not torch.equal(load(root, True)[3].image, before)
     assert rendered == ["a.off", "chair_train_003.off"]
-    assert len(records(root)) == 12
 
 
 def test_an_object_with_more_photographs_leaves_the_others_cached(root, tmp_path, monkeypatch):
@@ -87,14 +83,10 @@ def test_an_object_with_more_photographs_leaves_the_others_cached(root, tmp_path
     assert [data.num_nodes for data in PhotoMultiView(tmp_path / "photos", None)] == [2, 3]
     assert [path.parts[-3] for path in read] == ["many"] * 3
 
-    PhotoMultiView(tmp_path / "photos", None, 1)
-    assert len(records(tmp_path / "photos")) == 4  # Taking fewer pictures does not make the others stale.
-
 
 def test_a_damaged_record_or_a_new_version_is_rendered_again(root, rendered, monkeypatch):
     images = [data.image for data in load(root)]
     os.truncate(min(records(root)), 1000)
-    next(root.rglob("*.tree")).write_text("{")
     assert all(torch.equal(data.image, image) for data, image in zip(load(root), images, strict=True))
     assert len(rendered) == 4 + 1
     monkeypatch.setattr(_cache, "VERSION", _cache.VERSION + 1)
@@ -102,74 +94,90 @@ def test_a_damaged_record_or_a_new_version_is_rendered_again(root, rendered, mon
     assert len(rendered) == 5 + 4
 
 
-def test_stale_records_go_under_every_setting_and_nothing_else_does(root, tmp_path, rendered):
-    cache = tmp_path / "elsewhere/cache"
+@pytest.fixture
+def later(monkeypatch):
+    """The files were written a while ago."""
+    monkeypatch.setattr(_cache, "time", SimpleNamespace(time=lambda: time.time() + 60))
+
+
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """Every file has the same times, as in an image of a disk."""
+    stat = Path.stat
+
+    def stopped(path, **options):
+        times = dict.fromkeys(("st_atime_ns", "st_mtime_ns", "st_ctime_ns"), 0)
+        return os.stat_result((*stat(path, **options)[:7], 0, 0, 0), times)
+
+    monkeypatch.setattr(Path, "stat", stopped)
+
+
+def test_folders_whose_names_sizes_and_times_agree_keep_their_own_views(root, tmp_path, stopped_clock):
     other = shutil.copytree(root, tmp_path / "other")
-    uses = [(root, False, 0), (root, False, 1), (root, True, 0), (other, False, 0)]
-    for tree, train, seed in uses:
-        load(tree, train, seed=seed, cache_dir=cache)
-    setting = min(records(cache)).parent
-    foreign = [cache / "a.record", setting / "notes.txt", setting / "mine.record", setting.parent / "claims/my.lock"]
-    for path in foreign:
-        path.write_text("mine")
-
-    edit(root / "mug/test/mug_test_000.off")
-    (root / "mug/train/mug_train_000.off").unlink()
-    load(root, cache_dir=cache)
-    assert len(records(cache) - set(foreign)) == 4 + 3 + 11 + 4
-    assert all(path.read_text() == "mine" for path in foreign)
-    rendered.clear()
-    for tree, train, seed in uses:
-        load(tree, train, seed=seed, cache_dir=cache)
-    assert rendered == ["mug_test_000.off"]
+    edit(other / "chair/test/chair_test_000.off")
+    expected = load(other, cache_dir=tmp_path / "alone")[0].image
+    assert not torch.equal(load(root, cache_dir=tmp_path / "shared")[0].image, expected)
+    assert torch.equal(load(other, cache_dir=tmp_path / "shared")[0].image, expected)
+    root.rename(tmp_path / "away")
+    assert torch.equal(load(other.rename(root), cache_dir=tmp_path / "shared")[0].image, expected)
 
 
-def test_a_tree_moves_with_its_cache_and_a_copy_drops_the_originals_records(root, tmp_path, rendered):
+def test_a_renamed_photograph_gets_its_new_pose(tmp_path):
+    for azimuth in (0, 90):
+        save(tmp_path / f"mug/one/a_{azimuth}.png", torch.full((1, 4, 4), 0.5))
+    before = PhotoMultiView(tmp_path, None, angles="_{azimuth}", elevation=0)[0].edge_psi[0]
+    (tmp_path / "mug/one/a_90.png").rename(tmp_path / "mug/one/a_180.png")
+    after = PhotoMultiView(tmp_path, None, angles="_{azimuth}", elevation=0)[0].edge_psi[0]
+    assert [round(float(turn.trace())) for turn in (before, after)] == [1, -1]
+
+
+def test_untouched_files_are_not_read_again(root, later, monkeypatch):
+    before = load(root)[0].image
+    next(root.rglob("*.hashes")).write_text("[")
+    load(root)
+    with monkeypatch.context() as patch:
+        patch.delattr(_sources.Source, "content")
+        assert torch.equal(load(root)[0].image, before)
+    edit(root / "chair/test/chair_test_000.off")
+    assert not torch.equal(load(root)[0].image, before)
+
+
+def test_a_file_that_changes_while_it_is_rendered_leaves_no_record(root, monkeypatch):
+    read = _meshes.read_arrays
+    monkeypatch.setattr(_meshes, "read_arrays", lambda path: edit(path) or read(path))
+    with pytest.raises(ValueError, match=r"chair_test_000\.off changed while"):
+        load(root)
+    assert not records(root)
+
+
+def test_a_moved_or_copied_tree_is_not_rendered_again(root, tmp_path, rendered, later):
     load(root)
     moved = root.rename(tmp_path / os.fsdecode(b"moved \xe2\x82\xac"))
     assert load(moved)[0].image.any()
+    assert load(shutil.copytree(moved, tmp_path / "copied"))[0].image.any()
     assert len(rendered) == 4
-    copied = shutil.copytree(moved, tmp_path / "copied")
-    load(copied)
-    assert len(records(copied)) == 4
 
 
-@pytest.mark.parametrize("keep", [lambda dataset: dataset[1:], lambda dataset: pickle.loads(pickle.dumps(dataset))])
-def test_a_live_dataset_keeps_its_views_until_it_goes(root, keep):
-    before = load(root)[-1].image
-    alive = keep(load(root))
-    (root / "mug/test/mug_test_001.off").unlink()
-    assert len(load(root)) == 3
-    assert len(records(root)) == 4
-    assert torch.equal(alive[-1].image, before)
-    del alive
-    load(root)
-    assert len(records(root)) == 3
-
-
-def test_another_process_keeps_its_views_until_it_is_killed(root):
-    ours, theirs = fork.Pipe()
+def test_an_open_dataset_keeps_its_views_whatever_happens_to_the_files(root, tmp_path):
+    expected = load(root, cache_dir=tmp_path / "alone")[-1].image
     dataset = load(root)
-
-    def serve():
-        theirs.send(float(dataset[0].image.sum()))
-        theirs.recv()
-
-    process = fork.Process(target=serve, daemon=True)
-    process.start()
-    assert ours.poll(60)
-    dataset = None
-    (root / "mug/test/mug_test_001.off").unlink()
-    load(root)
-    assert len(records(root)) == 4
-    process.kill()
-    process.join()
-    load(root)
-    assert len(records(root)) == 3
-    assert {path.suffix for path in root.rglob("claims/*") if path.name != "edit.lock"} == {".tree"}
+    edit(root / "mug/test/mug_test_001.off")
+    assert not torch.equal(load(root)[-1].image, expected)
+    assert torch.equal(dataset[-1].image, expected)
 
 
-def test_a_build_that_is_killed_while_writing_resumes_and_leaves_nothing_behind(root, rendered):
+def test_a_disk_without_locks_serves(root, monkeypatch):
+    def refuse(*arguments):
+        calls.append(arguments)
+        assert len(calls) < 3, "It keeps trying."
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    calls = []
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert all(data.image.any() for _ in range(2) for data in load(root))
+
+
+def test_a_build_that_is_killed_while_writing_resumes(root, rendered):
     def build():
         def die_halfway(descriptor):
             if len(records(root)) >= 2:
@@ -185,7 +193,6 @@ def test_a_build_that_is_killed_while_writing_resumes_and_leaves_nothing_behind(
     finished = len(records(root))
     assert all(data.image.any() for data in load(root))
     assert len(rendered) == 4 - finished <= 2
-    assert not list(root.rglob("*.partial"))
 
 
 def test_processes_that_build_at_once_agree(root, tmp_path):
@@ -204,15 +211,16 @@ def test_processes_that_build_at_once_agree(root, tmp_path):
     assert len(records(root)) == 16
 
 
-def test_a_cache_that_cannot_be_written_to_still_serves(root, monkeypatch):
-    def refuse(claims):
+def test_a_cache_that_cannot_be_written_to_still_serves(root, tmp_path, later, monkeypatch):
+    def refuse(path):
         raise OSError(errno.EROFS, "Read-only file system")
 
     before = load(root)[0].image
-    monkeypatch.setattr(_cache.Claims, "lock", refuse)
-    assert torch.equal(load(root)[0].image, before)
+    monkeypatch.setattr(_cache, "replacing", refuse)
+    assert torch.equal(load(root.rename(tmp_path / "elsewhere"))[0].image, before)
 
 
+@pytest.mark.slow
 def test_many_records_and_datasets_need_few_open_files(root):
     script = """
 import resource, sys

@@ -1,155 +1,182 @@
-"""The guessing of folder layouts, against a naive twin that works on plain strings, one object at a time."""
+"""Folder layouts, each with its answer written out."""
 
-import hashlib
-import itertools
-import random
-import warnings
-from collections import Counter
-from pathlib import Path
+import re
 
 import pytest
+from PIL import Image
 
+from torsor_pyg.datasets import MeshMultiView, PhotoMultiView
 from torsor_pyg.datasets._find import find_objects
-from torsor_pyg.datasets._sources import Source
-from torsor_pyg.datasets._tree import read_tree
+from torsor_pyg.datasets._kinds import MeshRecipe
+from torsor_pyg.datasets._tree import has_test_folder, read_loose_tree, read_tree
 
-SPLIT_OF = {"train": "train", "Training": "train", "test": "test", "test_set": "test", "val": "val"}
-CLASSES = ["cat", "dog", "bus", "train"]
-LAYOUTS = ["c", "cs", "sc", "csd", "scd", "cd", "wc", "wcs", "wsc", "wwcs", "mcs", "s", ""]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def random_layout(rng):
-    """Paths whose folders are classes, splits, deeper folders, a wrapper or one of many datasets, and some strays."""
-    choices = {
-        "c": rng.sample(CLASSES, rng.randint(1, 3)),
-        "s": rng.sample(list(SPLIT_OF), rng.randint(1, 3)),
-        "d": ["left", "right"],
-        "w": ["archive"],
-        "m": ["first", "second"],
-    }
-    layout = rng.choice(LAYOUTS)
-    routes = [[rng.choice(choices[level]) for level in layout] for _ in range(rng.randint(1, 25))]
-    routes += [rng.choice(routes)[: rng.randint(0, 2)] for _ in range(rng.choice([0, 0, 2]))]
-    return sorted({"/".join([*route, f"{rng.randrange(12)}.{rng.choice(['off', 'stl'])}"]) for route in routes})
+def expand(text):
+    """Names with spaces between them, and a shell's braces."""
+    if not (found := re.search(r"\S*?\{([^{}]*)\}\S*", text)):
+        return text.split()
+    word = found[0]
+    spelled = [word.replace(f"{{{found[1]}}}", choice, 1) for choice in found[1].split(",")]
+    return expand(text.replace(word, " ".join(spelled), 1))
 
 
-def naive_tree(paths, train):
-    """The classes, and the split's (class, path) pairs. A refusal is a word of its message."""
-    prefix = ""
-    while True:
-        routes = {path: path[len(prefix) :].split("/")[:-1] if path.startswith(prefix) else [] for path in paths}
-        first, second, third = ({route[i] for route in routes.values() if len(route) > i} for i in range(3))
-        if len(first) != 1 or first & set(SPLIT_OF) or (second <= set(SPLIT_OF) and len(third) < 2):
-            break
-        prefix += f"{first.pop()}/"
-    if len(first) > 1 and not (first | second) & set(SPLIT_OF) and third & (set(SPLIT_OF) - {"val"}):
-        return "several datasets"
-
-    splits_come_first = len(first) == 1 or first & set(SPLIT_OF) != {"train"}
-    class_of = {}
-    split_of = {}
-    for path, route in routes.items():
-        outer, inner = [*route, None, None][:2]
-        if outer in SPLIT_OF and splits_come_first:
-            outer, inner = inner, outer
-        class_of[path] = outer
-        split_of[path] = SPLIT_OF.get(inner)
-
-    kept = [path for path in paths if class_of[path]]
-    if train is not None and {"train", "test"} & set(split_of.values()):
-        kept = [path for path in kept if split_of[path] in ("train", "test")]
-    elif train is not None:
-        for path in kept:
-            mates = [other for other in kept if class_of[other] == class_of[path]]
-            split_of[path] = "test" if naive_is_held_out(path, mates) else "train"
-    if not kept:
-        return "no class folder"
-    chosen = [path for path in kept if train is None or split_of[path] == ("train" if train else "test")]
-    if not chosen:
-        return "no objects in its"
-    return sorted({class_of[path] for path in kept}), sorted((class_of[path], path) for path in chosen)
+def lay_out(root, files):
+    """``a>b`` makes ``a`` a link to the folder ``b``."""
+    for name in expand(files):
+        name, _, target = name.partition(">")
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if target:
+            path.symlink_to(root / target)
+        elif path.suffix in (".png", ".jpg"):
+            Image.new("L", (4, 4), 99).save(path)
+        else:
+            path.write_text("OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n")
 
 
-def naive_is_held_out(path, mates):
-    firsts = {}
-    for mate in mates:
-        firsts.setdefault(mate[:-4], mate.rpartition("/")[2])
-    ranked = sorted(firsts, key=lambda stem: hashlib.sha256(firsts[stem].encode()).digest())
-    return path[:-4] in ranked[: min(max(1, round(len(ranked) / 5)), len(ranked) - 1)]
+def read(root, train, reader=read_tree):
+    """Each object as its class, a colon and its file's stem."""
+    tree = reader(root, find_objects(root).sources, train)
+    return [f"{tree.classes[label]}:{each.path.stem}" for each, label in zip(tree.sources, tree.labels, strict=True)]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_classes_and_splits_agree_with_the_naive_twin(tmp_path):
-    rng = random.Random(0)
-    outcomes = Counter()
-    for _, train in itertools.product(range(300), (True, False, None)):
-        paths = random_layout(rng)
-        sources = [Source(tmp_path / path, ()) for path in paths]
-        expected = naive_tree(paths, train)
-        if isinstance(expected, str):
-            outcomes[expected] += 1
-            with pytest.raises(ValueError, match=expected):
-                read_tree(tmp_path, sources, train)
-            continue
-        outcomes["read"] += 1
-        tree = read_tree(tmp_path, sources, train)
-        names = [source.path.relative_to(tmp_path).as_posix() for source in tree.sources]
-        found = [(tree.classes[label], name) for label, name in zip(tree.labels, names, strict=True)]
-        assert (tree.classes, found) == expected, paths
-    assert len(outcomes) == 4
-    assert min(outcomes.values()) > 10
+@pytest.mark.parametrize(
+    ("files", "training", "test"),
+    [
+        ("{cat,dog}/{train/a,test/b}.off", "cat:a dog:a", "cat:b dog:b"),
+        ("train/{cat,dog}/a.off test/{cat,dog}/b.off", "cat:a dog:a", "cat:b dog:b"),
+        ("Training/{cat,dog}/a.off test_set/{cat,dog}/b.off", "cat:a dog:a", "cat:b dog:b"),
+        ("zip/v1/{cat,dog}/{train/a,test/b}.off", "cat:a dog:a", "cat:b dog:b"),
+        ("zip/train/{cat,dog}/a.off zip/test/{cat,dog}/b.off", "cat:a dog:a", "cat:b dog:b"),
+        ("{cat,dog}/{train/x/y/a,test/z/b}.off", "cat:a dog:a", "cat:b dog:b"),
+        ("cat/{train/a,test/b}.off", "cat:a", "cat:b"),
+        ("{bus,train}/{train/a,test/b}.off", "bus:a train:a", "bus:b train:b"),
+        ("train/{bus,train}/a.off test/{bus,train}/b.off", "bus:a train:a", "bus:b train:b"),
+        # By sha256sum, the name c.off comes before a.off and b.off.
+        ("{bus,train}/{a,b,c}.off", "bus:a bus:b train:a train:b", "bus:c train:c"),
+        ("{cat,dog}/{x/a,x/b,y/c}.off", "cat:a cat:b dog:a dog:b", "cat:c dog:c"),
+        ("{cat,dog}/{train/1/2/3/4/5/6/7/8/9/10/11/12/a,test/b}.off", "cat:a dog:a", "cat:b dog:b"),
+        ("{cat,dog}/{train/x/a,test/b}.off cat/train/again>cat/train/x", "cat:a dog:a", "cat:b dog:b"),
+        ("cat/{train/a,test/b}.off cat/train/loop>cat cat/test/up>..", "cat:a", "cat:b"),
+        (".all/{1/a,2/b}.off cat/train>.all/1 cat/test>.all/2", "cat:a", "cat:b"),
+    ],
+)
+def test_a_documented_layout_gives_its_classes_and_splits(files, training, test, tmp_path):
+    lay_out(tmp_path / "root", files)
+    lay_out(tmp_path, "outside/z.off")
+    assert read(tmp_path / "root", True) == training.split()
+    assert read(tmp_path / "root", False) == test.split()
+    assert sorted(read(tmp_path / "root", None)) == sorted(f"{training} {test}".split())
 
 
-FOLDERS = ["", "a/", "a/x/", "a/x/images/", "b/", "b/y/", ".hidden/", "__MACOSX/a/"]
-FILES = ["m.off", "m.fbx", "n.fbx", "._m.off", "v1.png", "v2.png", "v10.png", "w1.JPG", "cover.png", "notes.txt"]
-POSES = ["transforms.json", "transforms_val.json", "sparse/0/images.bin"]
+@pytest.mark.parametrize(
+    "files",
+    [
+        "{cat,dog}/{train/a,test/b,val/c}.off",
+        "{cat,dog}/{train/a,test/b,c}.off",
+        "train/{cat,dog}/a.off test/{cat,dog}/b.off eval/{cat,dog}/c.off",
+        "{cat,dog}/{train/a,test/b}.off {c,d}.off",
+    ],
+)
+def test_objects_outside_the_splits_are_counted(files, tmp_path):
+    lay_out(tmp_path, files)
+    with pytest.warns(UserWarning, match=r"Skipped 2 objects outside .*c\.off"):
+        assert read(tmp_path, True) == ["cat:a", "dog:a"]
 
 
-def random_files(rng):
-    files = {rng.choice(FOLDERS) + rng.choice(FILES) for _ in range(rng.randint(1, 12))}
-    return files | {rng.choice(FOLDERS) + rng.choice(POSES) for _ in range(rng.choice([0, 0, 1, 2]))}
+def test_a_third_folder_beside_the_splits_is_no_class(tmp_path):
+    lay_out(tmp_path, "{train,test,eval}/{cat,dog}/a.off")
+    with pytest.warns(UserWarning, match="Skipped 2 objects"):
+        assert read(tmp_path, None) == ["cat:a", "cat:a", "dog:a", "dog:a"]
 
 
-def naive_objects(files):
-    """The kind, and each object's files or folder."""
-    files = {file for file in files if not any(part.startswith((".", "__")) for part in file.split("/"))}
-    posed = {file.removesuffix(name) for file in files for name in POSES if file.endswith(name)}
-    if photos := [folder for folder in posed if not any(folder.startswith(other) for other in posed - {folder})]:
-        pictures = [file for file in sorted(files) if file.endswith((".png", ".JPG"))]
-        loose = [file for file in pictures if not file.startswith(tuple(photos))]
-        unposed = [[file for file in loose if Path(file).parent == Path(folder)] for folder in FOLDERS]
-        return "photos", sorted([*([folder.rstrip("/") or "."] for folder in photos), *filter(None, unposed)])
-    if meshes := [[file] for file in files if file.endswith(".off")]:
-        return "meshes", sorted(meshes)
-    runs = [
-        [folder + name for name in run if folder + name in files]
-        for folder in FOLDERS
-        for run in (["v1.png", "v2.png", "v10.png"], ["w1.JPG"])
-    ]
-    if any(runs):
-        return "rendered", sorted(filter(None, runs))
-    covers = sorted([file] for file in files if file.endswith("cover.png"))
-    return ("photos", covers) if covers else None
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ("{train,eval}/{chair,table}/{a,b}.off", "train is a split or a class, since it lies beside eval"),
+        ("train/{chair,table}/a.off unseen/b.off", "train is a split or a class, since it lies beside unseen"),
+        ("{fit,test}/{chair,table}/a.off", "test is a split or a class, since it lies beside fit"),
+        ("{cat,dog,val}/{a,b}.off", "val is a split or a class, since it lies beside cat, dog"),
+        ("{one,two}/{cat,dog}/{train,test}/a.off", "several datasets: .*one, .*two"),
+        ("{one,two}/zip/{cat,dog}/{train,test}/a.off", "several datasets: .*one, .*two"),
+        ("{a,b}.off", "no class folder"),
+        ("{train,test}/a.off", "no class folder"),
+        ("cat/train/a.off cat/test>cat/train", r"train.a\.off and .*test.a\.off are one object"),
+        ("cat/{a,b}.off kitten>cat", r"cat.a\.off and .*kitten.a\.off are one object"),
+        ("{cat,dog}/{train,test}/{front,back}.png", "test is named as a split, but a folder of pictures"),
+    ],
+)
+@pytest.mark.parametrize("train", [True, None])
+def test_an_unclear_layout_is_refused_by_name(files, cause, train, tmp_path):
+    lay_out(tmp_path, files)
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, train)
 
 
-def test_objects_and_their_kind_agree_with_the_naive_twin(tmp_path):
-    rng = random.Random(0)
-    kinds = set()
-    for trial in range(120):
-        root = tmp_path / str(trial)
-        files = random_files(rng)
-        for file in files:
-            (root / file).parent.mkdir(parents=True, exist_ok=True)
-            (root / file).touch()
-        expected = naive_objects(files)
-        if expected is None:
-            with pytest.raises(ValueError, match="Found no"):
-                find_objects(root)
-            continue
-        with warnings.catch_warnings(action="ignore"):
-            kind, sources = find_objects(root)
-        found = [[Path(path).relative_to(root).as_posix() for path in each.files or [each.path]] for each in sources]
-        found = [sorted(files) for files in found] if kind.kind == "photos" else found
-        assert (kind.kind, sorted(found)) == expected, files
-        kinds.add(kind.kind)
-    assert len(kinds) == 3
+@pytest.mark.parametrize(
+    ("files", "training", "test"),
+    [
+        ("a.off x/y/b.off test/c.off", ":a :b", ":c"),
+        ("a.off x/y/b.off x/y/test/c.off", ":a :b", ":c"),
+        ("{x,y}/z/a.off x/z/test/b.off", ":a :a", ":b"),
+        ("{cat,dog}/{train/a,test/b}.off", "cat:a dog:a", "cat:b dog:b"),
+        ("x/a.off y>x test/b.off", ":a", ":b"),
+    ],
+)
+def test_without_classes_every_test_folder_counts(files, training, test, tmp_path):
+    lay_out(tmp_path, files)
+    assert read(tmp_path, True, read_loose_tree) == training.split()
+    assert read(tmp_path, False, read_loose_tree) == test.split()
+    assert has_test_folder(tmp_path, find_objects(tmp_path).sources)
+
+
+def test_a_linked_folder_is_read_once_under_its_own_name(tmp_path):
+    lay_out(tmp_path, "cat/real/a.off cat/alias>cat/real")
+    lay_out(tmp_path, "dog/b.off")
+    expected = [tmp_path / "cat/real/a.off", tmp_path / "dog/b.off"]
+    assert MeshMultiView(tmp_path, None, 1, log=False).paths == expected
+    assert [each.path for each in MeshRecipe().select(find_objects(tmp_path).sources, queries=True)] == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "kind", "objects"),
+    [
+        ("a/{m.off,skin1.png,normals/n.png} .hidden/m.off __MACOSX/m.off a/._m.off", "meshes", "a/m.off"),
+        ("a/{v1,v2,v10,w1,cover}.png a/notes.txt", "rendered", "a/v1.png a/w1.png"),
+        ("a/{v1,v2}.png a/masks/{v1,v2}.png", "rendered", "a/v1.png"),
+        ("a/{front,back}.png b/images/top.png", "photos", "a b"),
+        ("a/{transforms.json,cloud.off,inner/transforms.json} b/sparse/0/images.bin", "photos", "a b"),
+    ],
+)
+def test_a_folder_of_mixed_files_has_one_kind(files, kind, objects, tmp_path):
+    lay_out(tmp_path, files)
+    found = find_objects(tmp_path)
+    assert found.kind.kind == kind
+    assert [source.path for source in found.sources] == [tmp_path / name for name in objects.split()]
+
+
+@pytest.mark.parametrize(
+    ("files", "objects"),
+    [
+        ("props/{cup,label,mask}/{a,b}.png props/preview.jpg", "props/cup props/label props/mask"),
+        ("props/{label,mask}/images/{a,b}.png props/preview.jpg", "props/label props/mask"),
+        ("props/{frame,mask}/{a,b}.png", "props/frame props/mask"),
+        ("props/cup/{a,b,masks/a,masks/b,depth_maps/a_z}.png", "props/cup"),
+        ("props/cup/{images,images_2,labels,depth/left}/{a,b}.png", "props/cup"),
+        ("props/cup/{rgb,masks}/{a,b}.png", "props/cup/rgb"),
+    ],
+)
+def test_a_folder_named_mask_is_an_object_unless_it_has_photographs_to_mask(files, objects, tmp_path):
+    lay_out(tmp_path, f"{files} toys/car/{{a,b}}.png")
+    with pytest.warns(UserWarning, match="lack a pose"):
+        dataset = PhotoMultiView(tmp_path, None, unposed=True, log=False)
+    assert dataset.paths == [tmp_path / name for name in [*objects.split(), "toys/car"]]
+    assert {data.num_nodes for data in dataset} == {2}
+
+
+def test_a_folder_that_may_be_either_is_refused(tmp_path):
+    lay_out(tmp_path, "props/cup/{a,b,depth/x,depth/y}.png")
+    with pytest.raises(ValueError, match="depth is an object, or belongs to the pictures beside it"):
+        PhotoMultiView(tmp_path, None, unposed=True)

@@ -11,9 +11,9 @@ from torch_geometric.data import Batch
 
 from torsor_pyg import cli
 from torsor_pyg.datasets import PhotoMultiView, RenderedMultiView
+from torsor_pyg.datasets._kinds._image import read_image
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.io import read_mesh
-from torsor_pyg.io._image import read_image
 from torsor_pyg.models import TorsorCNN
 from torsor_pyg.plot import plot_retrieval
 from torsor_pyg.render import camera_rig, render_views, view_graph

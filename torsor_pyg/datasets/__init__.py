@@ -1,7 +1,6 @@
 """Datasets of view graphs."""
 
 from ._find import Found as Found, find_objects as find_objects
-from ._fingerprints import Fingerprint as Fingerprint, fingerprints as fingerprints
 from ._kinds import (
     check_stretch as check_stretch,
     kind_asked_for as kind_asked_for,
@@ -12,6 +11,7 @@ from ._mesh_multi_view import MeshMultiView
 from ._modelnet import ModelNetMultiView, locate_modelnet as locate_modelnet
 from ._multi_view import (
     MultiView as MultiView,
+    fingerprints as fingerprints,
     has_basis as has_basis,
     recipe_of as recipe_of,
     settled_views as settled_views,
@@ -19,9 +19,9 @@ from ._multi_view import (
 from ._photo_multi_view import PhotoMultiView
 from ._recipe import Recipe as Recipe, ViewOptions as ViewOptions
 from ._rendered_multi_view import RenderedMultiView
-from ._shapes import write_shapes as write_shapes
+from ._shapes import write_shapes
 from ._sources import Source as Source, hash_files as hash_files
 from ._store import ViewStore as ViewStore
 from ._tree import has_test_folder as has_test_folder, hold_out as hold_out
 
-__all__ = ["MeshMultiView", "ModelNetMultiView", "PhotoMultiView", "RenderedMultiView"]
+__all__ = ["MeshMultiView", "ModelNetMultiView", "PhotoMultiView", "RenderedMultiView", "write_shapes"]

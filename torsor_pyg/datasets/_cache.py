@@ -1,9 +1,8 @@
-"""Views on disk.
+"""What was made of objects, on disk.
 
 The cache has a folder for each setting, and in it a file for each object: the bytes of one NumPy record. The file is
-named by the object's *state*, a hash of its name and of its files' sizes and times, and appears by an atomic rename. So
-a record is never stale or half written, a killed build resumes, and two builds at once only repeat each other's work.
-A record goes once nobody claims its state: see ``_claims``.
+named by a hash of all that it was made from, and appears by an atomic rename. So a record is never stale or half
+written, a killed build resumes, and two builds at once only repeat each other's work. Nothing is locked or deleted.
 """
 
 import contextlib
@@ -12,8 +11,8 @@ import hashlib
 import json
 import operator
 import os
-import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,63 +22,46 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from ..io import PARTIAL, replacing
-from ._claims import Claimed, Claims, Lease
-from ._sources import Source, name_below
+from ..io import replacing
+from ._sources import Source
 
 # Raise this when the same settings would give other pictures or another layout.
-VERSION = 2
-_SETTING = re.compile(r"[0-9a-f]{32}")
-_RECORD = re.compile(r"([0-9a-f]{32})\.record")
+VERSION = 3
+_CLOCK_TICK = 2  # Seconds, on the coarsest file systems.
 
 
 class Cache:
-    """The place of some objects in a cache. Making one deletes what has gone stale, and protects these while it lives.
+    """The place of some prepared objects in the cache that lies in ``folder``.
 
-    Args:
-        folder: Where the cache is.
-        kind: The name of the objects' kind.
-        tree: The folder of classes.
-        sources: The prepared objects, usually one split.
-        found: All the objects that the tree has now.
+    Attributes:
+        contents: The hash of each object's files.
+        keys: The name of each object's records.
     """
 
-    def __init__(self, folder: Path, kind: str, tree: Path, sources: Sequence[Source], found: Sequence[Source]) -> None:
+    def __init__(self, folder: Path, sources: Sequence[Source]) -> None:
         self.folder = folder.resolve() / f"views-v{VERSION}"
-        self.states = [_state(source) for source in sources]
-        self._claims = Claims(self.folder / "claims")
-        self._lease: Lease | None = None
-        self._process = os.getpid()
+        self.sources = sources
+        self.contents = self._hash_contents()
+        self.keys = list(map(_key, sources, self.contents))
 
-        seen = {name_below(tree, source.path): state for source, state in zip(sources, self.states, strict=True)}
-        present = {name_below(tree, source.path) for source in found}
-        with contextlib.suppress(OSError), self._claims.lock():  # A cache that is read-only or full still serves.
-            self._settle(_hash([kind, _address(tree.resolve(), self.folder)]), seen, present)
+    def _hash_contents(self) -> list[str]:
+        """The files are read again unless they are the very files that were hashed before, and untouched since."""
+        stats = [[(os.fspath(path.absolute()), path.stat()) for path in source.files] for source in self.sources]
+        stamps = [
+            [(path, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in files]
+            for files in stats
+        ]
+        memo = self.folder / f"{_hash(stamps)}.hashes"
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(memo.read_bytes())
 
-    def _settle(self, tree: str, seen: dict[str, str], present: set[str]) -> None:
-        before = self._claims.read_tree(tree)
-        now = {name: state for name, state in before.items() if name in present} | seen
-        others = self._claims.of_others(tree)
-        with contextlib.suppress(OSError):  # Some of it may be another user's.
-            _sweep(self.folder, Claimed(others.states | set(now.values()), others.in_use))
-        self._lease = Lease(self._claims, self.states)
-        if now != before:
-            self._claims.write_tree(tree, now)
-
-    def hold(self) -> None:
-        """Protect the objects in this process too, if the cache came here by a fork or a pickle."""
-        if self._process != os.getpid():
-            self._process = os.getpid()
-            with contextlib.suppress(OSError), self._claims.lock():
-                self._lease = Lease(self._claims, self.states)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lease": None, "_process": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.folder.is_dir():
-            self.hold()
+        # A file that has only just changed could change again and keep its times.
+        is_settled = all(stat.st_ctime < time.time() - _CLOCK_TICK for files in stats for _, stat in files)
+        contents = [source.content() for source in self.sources]
+        if is_settled:
+            with contextlib.suppress(OSError), replacing(memo) as file:  # A read-only cache still serves.
+                file.write(json.dumps(contents).encode())
+        return contents
 
 
 class Records:
@@ -124,6 +106,9 @@ class Records:
         def write(index: int) -> None:
             with making:
                 record = make(index)
+            source = self.cache.sources[index]
+            if source.content() != self.cache.contents[index]:
+                raise ValueError(f"{source.path} changed while it was being read. Start again.")
             with replacing(Path(self.path(index))) as file:
                 file.write(record.tobytes())
 
@@ -136,7 +121,7 @@ class Records:
                 bar.update()
 
     def path(self, index: int) -> str:
-        return f"{self.folder}{os.sep}{self.cache.states[index]}.record"
+        return f"{self.folder}{os.sep}{self.cache.keys[index]}.record"
 
     def _is_whole(self, index: int) -> bool:
         try:
@@ -145,12 +130,10 @@ class Records:
             return False
 
     def __getitem__(self, index: int) -> np.void:
-        self.cache.hold()
         return _map_once(self.path(index), self.types[index])
 
     def read(self, index: int) -> np.void:
         """A record that is wanted only once, so its map need not be kept."""
-        self.cache.hold()
         return _map(self.path(index), self.types[index])
 
 
@@ -158,31 +141,10 @@ def _hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, default=operator.index).encode()).hexdigest()[:32]
 
 
-def _state(source: Source) -> str:
-    """The same under every setting, so that one dataset can tell which records of the others are stale."""
-    stats = [(name_below(source.path.parent, path), path.stat()) for path in (*source.files, *source.spare)]
-    files = sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
-    return _hash([source.name, files])
-
-
-def _address(tree: Path, cache: Path) -> str:
-    """Where a tree is. If the cache is in it or beside it, as ``root/processed`` is, the two may move together."""
-    return name_below(cache.parent.parent, tree)
-
-
-def _sweep(cache: Path, claimed: Claimed) -> None:
-    """Delete the records that nobody claims, and what killed builds left. Other names are not ours."""
-    for folder in cache.iterdir():
-        if not (_SETTING.fullmatch(folder.name) or folder.name == "claims") or not folder.is_dir():
-            continue
-        for name in os.listdir(folder):  # noqa: PTH208
-            if match := _RECORD.fullmatch(name):
-                is_stale = match[1] not in claimed.states
-            else:
-                is_stale = not claimed.in_use and bool(PARTIAL.fullmatch(name))
-            if is_stale:
-                (folder / name).unlink(missing_ok=True)
-                _map_once.cache_clear()  # A map would keep its space on the disk.
+def _key(source: Source, content: str) -> str:
+    """The name seeds the cameras, and the files' names tell their formats and which belong together."""
+    files = [os.path.relpath(path, source.path) if source.shots else path.name for path in source.files]
+    return _hash([source.name, content, files, None if source.rotations is None else source.rotations.tolist()])
 
 
 def _map(path: str, record: np.dtype) -> np.void:

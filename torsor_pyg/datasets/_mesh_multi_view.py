@@ -34,6 +34,18 @@ class MeshMultiView(MultiView):
         **options: ``transform``, ``pre_transform``, ``pre_filter`` and ``log``, as in PyG, and ``cache_dir``, where the
             views are kept in place of ``root/processed``. The results of ``pre_transform`` are held in memory, so they
             are never stale.
+
+    Example:
+        >>> import tempfile
+        >>> from torsor_pyg.datasets import write_shapes
+        >>> with tempfile.TemporaryDirectory() as root:
+        ...     write_shapes(root, train=1, test=1)
+        ...     dataset = MeshMultiView(root, num_views=4, log=False)
+        ...     data = dataset[2]
+        >>> dataset.classes[data.y]
+        'chair'
+        >>> data.image.shape, data.edge_psi.shape
+        (torch.Size([4, 1, 32, 32]), torch.Size([12, 3, 3]))
     """
 
     def __init__(

@@ -27,6 +27,17 @@ class ModelNetMultiView(MeshMultiView):
         train: Use the training split, or else the test split.
         num_views: The views in an item, 12 by default.
         **kwargs: The keyword arguments of `MeshMultiView`.
+
+    Example:
+        A tree that is already in ``root`` is used, so these made-up shapes stand in for the download.
+
+        >>> import tempfile
+        >>> from torsor_pyg.datasets import write_shapes
+        >>> with tempfile.TemporaryDirectory() as root:
+        ...     write_shapes(root, train=1, test=1)
+        ...     dataset = ModelNetMultiView(root, "10", train=False, num_views=3, log=False)
+        >>> len(dataset), dataset.classes[:3]
+        (8, ['bottle', 'bowl', 'chair'])
     """
 
     urls: ClassVar[dict[str, str]] = {

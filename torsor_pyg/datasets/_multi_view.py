@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch_geometric.data import Data, Dataset
 from ._cache import Cache, Records
 from ._find import find_objects
 from ._recipe import Recipe
-from ._sources import Source, hash_files
+from ._sources import Source, name_below
 from ._tree import read_loose_tree, read_tree
 
 
@@ -65,14 +65,9 @@ class MultiView(Dataset):
         self._draws = draws
         self._basis = basis
 
-        def make(index: int) -> np.void:
-            record = recipe.make(sources[index])
-            record["content"] = hash_files(sources[index].files)
-            return record
-
-        folder = Path(self.processed_dir if cache_dir is None else cache_dir).expanduser()
-        self._cache = Cache(folder, recipe.kind, tree.folder, sources, found)
-        self._views = self._build(recipe.settings, list(map(recipe.record, sources)), make, "Views")
+        self._cache = Cache(Path(self.processed_dir if cache_dir is None else cache_dir).expanduser(), sources)
+        types = list(map(recipe.record, sources))
+        self._views = self._build(recipe.settings, types, lambda index: recipe.make(sources[index]), "Views")
         self._features: Records | None = None
         recipe.inspect(self._made())
 
@@ -173,6 +168,22 @@ def _hash_weights(encoder: torch.nn.Module) -> str:
     for tensor in encoder.state_dict().values():
         digest.update(tensor.detach().cpu().float().contiguous().numpy())
     return digest.hexdigest()
+
+
+class Fingerprint(NamedTuple):
+    """What an object is, wherever its tree lies: its path below the root, its class, and a hash of its files."""
+
+    name: str
+    class_name: str
+    content: str
+
+
+def fingerprints(dataset: MultiView) -> list[Fingerprint]:
+    """One for each item."""
+    root = Path(str(dataset.root))
+    contents = [dataset._cache.contents[dataset._kept[index]] for index in dataset.indices()]
+    rows = zip(dataset.paths, dataset.labels.tolist(), contents, strict=True)
+    return [Fingerprint(name_below(root, path), dataset.classes[label], content) for path, label, content in rows]
 
 
 def recipe_of(dataset: MultiView) -> Recipe:

@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 from .._options import check_count
 from ..groups import get_group
 from ..render import assemble, camera_rig, check_cameras, check_neighbors
-from ._sources import Folder, Source, entries
+from ._sources import Folder, Source, entries, same_objects
 
 MAX_VIEWS = 4096
 
@@ -148,7 +148,7 @@ class Recipe(ABC):
 
     def select(self, sources: list[Source], *, queries: bool) -> list[Source]:
         """The objects that this recipe makes of what was found, for a dataset or as queries."""
-        return sources
+        return [sources[first] for first, *_ in same_objects(sources)] if queries else sources
 
     def apart(self, source: Source) -> list[Source]:
         """A selected object, or each of its views alone if none has a pose."""
@@ -178,7 +178,7 @@ class Recipe(ABC):
         return _record_type((self.orientations, room), self.image_shape)
 
     def make(self, source: Source) -> np.void:
-        """A prepared object's record, with its ``content`` left blank."""
+        """A prepared object's record."""
         return self._fill(source, *self.views(source))
 
     def _fill(self, source: Source, image: np.ndarray, rotation: np.ndarray) -> np.void:
@@ -211,7 +211,6 @@ class Recipe(ABC):
 def _record_type(cameras: tuple[int, int], image_shape: tuple[int, int, int]) -> np.dtype:
     return np.dtype(
         [
-            ("content", "S32"),  # A hash of the object's files.
             ("count", "<i8"),
             ("rotation", "<f8", (*cameras, 3, 3)),
             ("image", "<f2", (*cameras, *image_shape)),

@@ -1,5 +1,6 @@
 """Made-up furniture and tableware, for trying the library without a download."""
 
+import os
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -74,8 +75,17 @@ def _bowl(between: Uniform) -> list[trimesh.Trimesh]:
 SHAPES = {build.__name__[1:]: build for build in (_bottle, _bowl, _chair, _lamp, _mug, _shelf, _stairs, _table)}
 
 
-def write_shapes(root: Path, train: int, test: int, seed: int = 0) -> None:
-    """Write a ``<class>/<split>/`` tree with that many objects of random proportions in each class."""
+def write_shapes(root: str | os.PathLike[str], train: int, test: int, seed: int = 0) -> None:
+    """Write a ``<class>/<split>/`` tree of eight classes, with that many objects of random proportions in each.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as root:
+        ...     write_shapes(root, train=2, test=1)
+        ...     sorted(path.name for path in Path(root, "mug").glob("*/*"))
+        ['mug_test_000.off', 'mug_train_000.off', 'mug_train_001.off']
+    """
+    root = Path(root).expanduser()
     rng = np.random.default_rng(seed)
     for (name, build), (split, count) in product(SHAPES.items(), (("train", train), ("test", test))):
         (root / name / split).mkdir(parents=True, exist_ok=True)

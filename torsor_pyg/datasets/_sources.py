@@ -1,8 +1,10 @@
 """Objects on disk, and the folders that they lie in."""
 
+import functools
 import hashlib
 import os
-from collections.abc import Callable, Container, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +12,6 @@ import numpy as np
 import xxhash
 
 from ..io import Lens
-
-_MAX_DEPTH = 10
 
 
 class Shot(NamedTuple):
@@ -40,7 +40,6 @@ class Source(NamedTuple):
         files: Everything that its views are made from. Pictures come first.
         name: What seeds its random cameras.
         rotations: The pictures' world-to-camera rotations.
-        spare: The files that another setting might have taken as well.
         shots: What is known of each picture.
     """
 
@@ -48,8 +47,11 @@ class Source(NamedTuple):
     files: tuple[Path, ...]
     name: str = ""
     rotations: np.ndarray | None = None
-    spare: tuple[Path, ...] = ()
     shots: tuple[Shot, ...] = ()
+
+    def content(self) -> str:
+        """A hash of its files' bytes, in 32 hexadecimal digits."""
+        return hash_files(self.files)
 
 
 class Folder(NamedTuple):
@@ -84,12 +86,24 @@ def entries(folder: Path) -> list[Path]:
 
 
 def walk(path: Path, stop: Callable[[Path], bool] | None = None, above: tuple[Path, ...] = ()) -> Iterator[Folder]:
-    """Each folder, parents first, but none at or below one where ``stop`` holds. Links are followed, not in circles."""
+    """Each folder, parents first, but none at or below one where ``stop`` holds. Links are followed, unless upwards."""
     real = path.resolve()
-    if len(above) > _MAX_DEPTH or real in above or (stop and stop(path)):
+    if any(folder.is_relative_to(real) for folder in above) or (stop and stop(path)):
         return
     is_folder = {entry: entry.is_dir() for entry in entries(path)}
     yield Folder(path, [entry for entry in is_folder if not is_folder[entry]])
     for entry in is_folder:
         if is_folder[entry]:
             yield from walk(entry, stop, (*above, real))
+
+
+def same_objects(sources: Sequence[Source]) -> list[list[int]]:
+    """For each object, the numbers of the sources that linked folders make of it. One that needs no link is first."""
+    resolve = functools.cache(Path.resolve)
+    groups: dict[tuple[Path, str], list[int]] = defaultdict(list)
+    for number, source in enumerate(sources):
+        is_file = source.path in source.files[:1]
+        folder = source.path.parent if is_file else source.path
+        group = groups[resolve(folder), source.path.name if is_file else ""]
+        group.insert(0 if group and folder.absolute() == resolve(folder) else len(group), number)
+    return list(groups.values())

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..io import PARSERS
-from ._sources import Source, entries
+from ._sources import Source, entries, same_objects
 
 SPLITS = ("train", "test")
 _TEST_SHARE = 0.2
@@ -22,9 +22,8 @@ _Route = tuple[str, ...]  # The folders on the way down to an object.
 
 
 class Tree(NamedTuple):
-    """The folder of the classes, their sorted names, and one split's objects, by class, with their labels."""
+    """The sorted names of the classes, and one split's objects, by class, with their labels."""
 
-    folder: Path
     classes: list[str]
     sources: list[Source]
     labels: list[int]
@@ -34,27 +33,47 @@ class _Place(NamedTuple):
     """An object, and the class and the split that its folders name."""
 
     source: Source
-    class_name: str | None
+    class_name: str
     split: str | None
 
 
 def read_tree(root: Path, sources: list[Source], train: bool | None) -> Tree:
-    """Guess the layout of the objects below ``root``, and take its training split, its test split or (None) all."""
+    """The training split of the objects below ``root``, their test split or (None) all. Refuses an unclear layout."""
     folder = _unwrap(root, sources)
-    _refuse_several(folder, sources)
     places = _place(folder, sources)
     has_splits = any(place.split in SPLITS for place in places)
-    places = _drop_strays(folder, places, has_splits, train)
+    by_folders = has_splits and train is not None
+    kept = [place for place in places if place.class_name and (place.split in SPLITS or not by_folders)]
+    if not kept:
+        raise ValueError(
+            f"The objects in {folder} lie in no class folder. Lay out meshes as <class>/<file>. Lay out photographs as "
+            "<class>/<object>/<pictures>, since a folder of them is one object. To train without classes, pass "
+            "--no-labels or --orient."
+        )
+    if strays := {source.path for source in sources} - {place.source.path for place in kept}:
+        where = "a class's train and test" if has_splits else "the class"
+        warnings.warn(f"Skipped {len(strays)} objects outside {where} folders, such as {min(strays)}.", stacklevel=4)
+    places = _once_each(kept)
 
     # A class keeps its number even if its folders are empty.
-    classes = sorted({str(place.class_name) for place in places} | {path.name for path in class_folders(folder)})
-    numbers = {name: number for number, name in enumerate(classes)}
-    labels = [numbers[str(place.class_name)] for place in places]
+    empty = {path.name for path in class_folders(folder) if not _split(path.name)}
+    classes = sorted({place.class_name for place in places} | empty)
+    if by_folders:
+        places = [place for place in places if (place.split == "train") == train]
+    elif train is not None:
+        labels = torch.tensor([classes.index(place.class_name) for place in places])
+        held = hold_out([place.source.path for place in places], labels, _TEST_SHARE, least=1).tolist()
+        places = [place for place, is_test in zip(places, held, strict=True) if is_test != train]
 
-    chosen = sorted(_in_split(places, labels, has_splits, train), key=labels.__getitem__)
-    tree = Tree(folder, classes, [_named(folder, places[i].source) for i in chosen], [labels[i] for i in chosen])
-    _check_split(tree, "train" if train else "test")
-    return tree
+    split = "train" if train else "test"
+    if not places:
+        raise ValueError(
+            f"{folder} has no objects in its {split} split. Add some, name a val folder test, or do without it "
+            "(for `torsor train`, --no-test)."
+        )
+    if lacking := sorted(set(classes) - {place.class_name for place in places}):
+        warnings.warn(f"The {split} split under {folder} has no objects of {', '.join(lacking)}.", stacklevel=4)
+    return _tree(folder, places, classes)
 
 
 def read_loose_tree(root: Path, sources: list[Source], train: bool | None) -> Tree:
@@ -63,22 +82,29 @@ def read_loose_tree(root: Path, sources: list[Source], train: bool | None) -> Tr
     Folders count as classes only where each object has both a class and a split. Otherwise there is one, with no name.
     """
     folder = _unwrap(root, sources)
-    places = _place(folder, sources)
-    has_classes = all(place.class_name and place.split for place in places)
-    names = [str(place.class_name) if has_classes else "" for place in places]
-    classes = sorted(set(names))
-    labels = list(map(classes.index, names))
+    if not all(source.path.is_relative_to(folder) for source in sources):
+        folder = root
+    try:
+        places = _place(folder, sources)
+    except ValueError:
+        places = []
+    if not places or not all(place.class_name and place.split for place in places):
+        places = [_Place(source, "", None) for source in sources]
+    places = _once_each([place._replace(split=_loose_split(folder, place.source)) for place in places])
 
-    wanted = [i for i, place in enumerate(places) if train is None or (place.split == "test") != train]
+    wanted = [place for place in places if train is None or (place.split == "train") == train]
     if not wanted:
         split = "outside its test folders" if train else "in a folder named test"
         raise ValueError(f"{folder} has no objects {split}. Lay them out as train/<object> and test/<object>.")
-    chosen = sorted(wanted, key=labels.__getitem__)
-    return Tree(folder, classes, [_named(folder, places[i].source) for i in chosen], [labels[i] for i in chosen])
+    return _tree(folder, wanted, sorted({place.class_name for place in places}))
 
 
 def has_test_folder(root: Path, sources: list[Source]) -> bool:
-    return any(place.split == "test" for place in _place(_unwrap(root, sources), sources))
+    return any(_loose_split(root, source) == "test" for source in sources)
+
+
+def _loose_split(folder: Path, source: Source) -> str:
+    return "test" if "test" in map(_split, _route(folder, source)) else "train"
 
 
 def _unwrap(root: Path, sources: list[Source]) -> Path:
@@ -93,95 +119,86 @@ def _unwrap(root: Path, sources: list[Source]) -> Path:
     return _unwrap(root / top.pop(), sources) if holds_classes or holds_splits_of_classes else root
 
 
-def _refuse_several(folder: Path, sources: list[Source]) -> None:
-    """Splits that appear only on the third level belong to datasets that lie side by side."""
-    routes = _routes(folder, sources)
-    top = _names(routes, level=0)
-    if any(map(_split, top | _names(routes, level=1))):
-        return
-    if any(_split(name) in SPLITS for name in _names(routes, level=2)):
-        only_tree(folder, [folder / name for name in sorted(top)])
-
-
 def _place(folder: Path, sources: list[Source]) -> list[_Place]:
-    """Each object's class and split, from its first two folders in either order."""
-    top = _names(_routes(folder, sources), level=0)
-    # Alone among other names, "train" is the vehicle.
-    train_is_a_class = len(top) > 1 and [name.lower() for name in top if _split(name)] == ["train"]
+    """Each object's class, which is blank if it has none, and its split."""
+    splits_first = _splits_come_first(folder, _routes(folder, sources))
     places = []
     for source in sources:
-        first, second, *_ = (*_route(folder, source), None, None)
-        if _split(first) and not train_is_a_class:
-            places.append(_Place(source, class_name=second, split=_split(first)))
+        first, second, *_ = (*_route(folder, source), "", "")
+        if not splits_first:
+            places.append(_Place(source, first, _split(second)))
         else:
-            places.append(_Place(source, class_name=first, split=_split(second)))
+            places.append(_Place(source, second if _split(first) else "", _split(first)))
+        if places[-1].split is None and _split(source.path.name) == "test":
+            raise ValueError(
+                f"{source.path} is named as a split, but a folder of pictures is one object. Give each object a folder "
+                "inside it, or rename it."
+            )
     return places
 
 
-def _drop_strays(folder: Path, places: list[_Place], has_splits: bool, train: bool | None) -> list[_Place]:
-    """Leave out the objects that have no class and, if a split's folders are asked for, those in neither split."""
-    needs_split = has_splits and train is not None
+def _splits_come_first(folder: Path, routes: set[_Route]) -> bool:
+    """Whether the layout is <split>/<class>, and not <class>/<split> or <class>. Any other is refused."""
+    top = _names(routes, level=0)
+    splits = {name for name in top if _split(name)}
+    meanings = set(map(_split, splits))
+    if splits == top or ("train" in meanings and len(meanings) > 1):
+        return True
+    for name in sorted(splits):
+        # A class may be called train, if nothing in it could be a class.
+        inside = _names({route for route in routes if route[:1] == (name,)}, level=1)
+        if name.lower() != "train" or not all(map(_split, inside)):
+            raise ValueError(
+                f"Cannot tell whether {folder / name} is a split or a class, since it lies beside "
+                f"{', '.join(sorted(top - splits)[:5])}. Name the splits train and test, or rename the class."
+            )
+    deeper = {_split(name) for route in routes for name in route[2:]}
+    if deeper.intersection(SPLITS) and not any(map(_split, _names(routes, level=1))):
+        only_tree(folder, [folder / name for name in sorted(top)])
+    return False
+
+
+def _once_each(places: list[_Place]) -> list[_Place]:
+    """An object that links lead to by several ways counts once, if they agree on what it is."""
     kept = []
-    strays = []
-    for place in places:
-        if place.class_name is None or (needs_split and place.split not in SPLITS):
-            strays.append(place.source.path)
-        else:
-            kept.append(place)
-    if not kept:
-        raise ValueError(
-            f"The objects in {folder} lie in no class folder. Lay out meshes as <class>/<file>. Lay out photographs as "
-            "<class>/<object>/<pictures>, since a folder of them is one object. To train without classes, pass "
-            "--no-labels or --orient."
-        )
-    if strays:
-        where = "a class's train and test" if has_splits else "the class"
-        warnings.warn(f"Skipped {len(strays)} objects outside {where} folders, such as {min(strays)}.", stacklevel=5)
-    return kept
+    for first, *others in same_objects([place.source for place in places]):
+        for other in others:
+            if places[other][1:] != places[first][1:]:
+                raise ValueError(
+                    f"Through a link, {places[first].source.path} and {places[other].source.path} are one object, in "
+                    "two classes or splits. Remove one."
+                )
+        kept.append(first)
+    return [places[index] for index in sorted(kept)]
 
 
-def _in_split(places: list[_Place], labels: list[int], has_splits: bool, train: bool | None) -> list[int]:
-    """The numbers of a split's objects. Where no folders say, a share of each class is the test split."""
-    if train is None:
-        return list(range(len(places)))
-    if has_splits:
-        is_test = [place.split == "test" for place in places]
-    else:
-        paths = [place.source.path for place in places]
-        is_test = hold_out(paths, torch.tensor(labels), _TEST_SHARE, least=1).tolist()
-    return [i for i in range(len(places)) if is_test[i] != train]
+def _tree(folder: Path, places: list[_Place], classes: list[str]) -> Tree:
+    numbers = {name: number for number, name in enumerate(classes)}
+    places = sorted(places, key=lambda place: numbers[place.class_name])
+    sources = [_named(folder, place.source) for place in places]
+    return Tree(classes, sources, [numbers[place.class_name] for place in places])
 
 
 def _named(folder: Path, source: Source) -> Source:
     return source._replace(name=source.path.relative_to(folder).with_suffix("").as_posix())
 
 
-def _check_split(tree: Tree, split: str) -> None:
-    if not tree.sources:
-        raise ValueError(
-            f"{tree.folder} has no objects in its {split} split. Add some, name a val folder test, or do without it "
-            "(for `torsor train`, --no-test)."
-        )
-    if empty := sorted(set(tree.classes) - {tree.classes[label] for label in tree.labels}):
-        warnings.warn(f"The {split} split under {tree.folder} has no objects of {', '.join(empty)}.", stacklevel=5)
-
-
 def _route(folder: Path, source: Source) -> _Route:
-    return source.path.relative_to(folder).parts[:-1] if source.path.is_relative_to(folder) else ()
+    depth = len(folder.parts)
+    return source.path.parts[depth:-1] if source.path.parts[:depth] == folder.parts else ()
 
 
 def _routes(folder: Path, sources: list[Source]) -> set[_Route]:
-    one_in_each_folder = {source.path.parent: source for source in sources}
-    return {_route(folder, source) for source in one_in_each_folder.values()}
+    return {_route(folder, source) for source in sources}
 
 
 def _names(routes: set[_Route], level: int) -> set[str]:
     return {route[level] for route in routes if len(route) > level}
 
 
-def _split(name: str | None) -> str | None:
+def _split(name: str) -> str | None:
     """Which split a folder's name stands for, if any."""
-    match = re.fullmatch(r"(train|test|val)(?:ing|id|idation)?(?:[-_ ]?(?:set|data))?", (name or "").lower())
+    match = re.fullmatch(r"(train|test|val)(?:ing|id|idation)?(?:[-_ ]?(?:set|data))?", name.lower())
     return match[1] if match else None
 
 

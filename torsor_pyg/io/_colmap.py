@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
 from ._files import decode, reading
+from ._lenses import Lens, read_colmap_lenses
 from ._poses import camera_data, check_finite, check_quaternion, parse_id, parse_numbers
 
 _HEAD, _COUNT, _POINT_BYTES = struct.Struct("<I7dI"), struct.Struct("<Q"), 24
@@ -36,11 +37,12 @@ def read_colmap(path: str | os.PathLike[str]) -> Data:
     Raises:
         ValueError: The file is damaged, empty or over 2 GiB. The message names it, and the line.
     """
-    return read_colmap_images(Path(path))[0]
+    return read_colmap_images(Path(path), None)[0]
 
 
-def read_colmap_images(path: Path) -> tuple[Data, list[int]]:
-    """`read_colmap`, and the id of each image's camera."""
+def read_colmap_images(path: Path, calibration: Path | None) -> tuple[Data, list[Lens | None]]:
+    """`read_colmap`, and each image's lens, if the model's file of cameras is given."""
+    lenses = read_colmap_lenses(calibration) if calibration else {}
     with reading(path):
         if path.stem.lower() in ("points3d", "cameras", "rigs", "frames"):  # A point's line can pass for an image's.
             raise ValueError(f"it is another part of the model. Give the images{path.suffix} beside it.")
@@ -52,7 +54,9 @@ def read_colmap_images(path: Path) -> tuple[Data, list[int]]:
         if repeated := [a for a, b in pairwise(ids) if a == b]:
             raise ValueError(f"two images have the id {repeated[0]}. Export the model again.")
         to_world = Rotation.from_quat(np.array(poses)[:, :4], scalar_first=True).inv()
-        return camera_data(ids, names, to_world, -to_world.apply(np.array(poses)[:, 4:])), list(cameras)
+        return camera_data(ids, names, to_world, -to_world.apply(np.array(poses)[:, 4:])), list(
+            map(lenses.get, cameras)
+        )
 
 
 def _parse_text(text: str, path: Path) -> list[_Image]:

@@ -3,7 +3,6 @@
 import errno
 import io
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 MAX_BYTES = 2**31
-PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")  # The name of what a kill can leave of `replacing`.
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
 from ._files import reading
+from ._lenses import Lens, nerf_lens
 from ._poses import camera_data
 
 
@@ -24,11 +25,11 @@ def read_nerf(path: str | os.PathLike[str]) -> Data:
     Raises:
         ValueError: The file is damaged, empty or over 2 GiB. The message names it, and the line or the frame.
     """
-    return read_nerf_frames(Path(path))[0]
+    return read_nerf_frames(Path(path), lenses=False)[0]
 
 
-def read_nerf_frames(path: Path) -> tuple[Data, list[dict[str, Any]]]:
-    """`read_nerf`, and each camera's entries: its frame's, with the file's own behind them."""
+def read_nerf_frames(path: Path, *, lenses: bool) -> tuple[Data, list[Lens | None], list[str]]:
+    """`read_nerf`, each camera's lens if those are asked for, and the name of its mask, which may be blank."""
     with reading(path):
         try:
             content = json.loads(path.read_bytes())
@@ -45,7 +46,12 @@ def read_nerf_frames(path: Path) -> tuple[Data, list[dict[str, Any]]]:
         poses = np.stack([_pose(frame, i) for i, frame in posed.items()])
         to_world = Rotation.from_matrix(poses[:, :, :3] * [1, -1, -1])
         names = [frame["file_path"] for frame in posed.values()]
-        return camera_data(list(posed), names, to_world, poses[:, :, 3]), [content | frame for frame in posed.values()]
+        entries = [content | frame for frame in posed.values()]
+        return (
+            camera_data(list(posed), names, to_world, poses[:, :, 3]),
+            [nerf_lens(own) if lenses else None for own in entries],
+            [str(own.get("mask_path") or "") for own in entries],
+        )
 
 
 def _pose(frame: dict[str, Any], number: int) -> np.ndarray:

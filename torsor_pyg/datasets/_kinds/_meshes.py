@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from ...io import PARSERS, STEP_SUFFIXES, read_arrays
+from ...io import PARSERS, read_arrays
 from ...render import CHANNELS, Mode, camera_rig, check_format, draw
 from .._recipe import Recipe, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Source
@@ -40,12 +40,8 @@ class MeshRecipe(Recipe):
         for folder in folders:
             converted = {path.stem for path in folder.with_suffix(PARSERS)}
             unread += [path for path in folder.with_suffix(_OTHER_FORMATS) if path.stem not in converted]
-        return {
-            "meshes in formats that cannot be read (convert them to GLB, OBJ, PLY or STL)": [
-                p for p in unread if p.suffix.lower() not in STEP_SUFFIXES
-            ],
-            "STEP files, which need `pip install cascadio`": [p for p in unread if p.suffix.lower() in STEP_SUFFIXES],
-        }
+        advice = "convert them to GLB, OBJ, PLY or STL, or for STEP run `pip install cascadio`"
+        return {f"meshes in formats that cannot be read ({advice})": unread}
 
     @classmethod
     def thumbnail(cls, path: Path, size: int) -> np.ndarray | None:

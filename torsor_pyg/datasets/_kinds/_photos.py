@@ -1,8 +1,6 @@
 """Photographs, one folder to an object, with a pose for all, some or none of them."""
 
 import itertools
-import posixpath
-import unicodedata
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -11,18 +9,22 @@ from typing import Any
 import numpy as np
 
 from ..._options import choose
-from ...io import PARSERS, SUFFIXES, AnglePattern, read_image
+from ...io import PARSERS
 from ...render import upright_cameras
 from .._recipe import Evidence, ViewOptions, check_counts
 from .._sources import Folder, Shot, Source, entries, name_below, walk
-from ._masks import MaskFinder, without_masks
-from ._matching import is_auxiliary
+from ._angles import AnglePattern
+from ._companions import MaskFinder, holds_companions, without_masks
+from ._image import SUFFIXES, read_image
+from ._matching import name_parts
 from ._pictures import Colour, Direction, PictureRecipe
 from ._pose_files import Capture, Frame, angle_table, has_pose_file, read_capture, table_frames
 from ._rendered import numbered_runs, numbers_of
 
 _DEFAULT_VIEWS = 64
 _TABLE_LEVELS = 4  # How far above an object's folder a table for many objects may lie.
+
+_Tables = dict[Path, dict[tuple[str, ...], Frame]]  # The rows of each table that has been read, by their names.
 
 
 class PhotoRecipe(PictureRecipe):
@@ -46,7 +48,7 @@ class PhotoRecipe(PictureRecipe):
     @classmethod
     def find(cls, folder: Folder) -> list[Source]:
         pictures = without_masks(folder.with_suffix(SUFFIXES))
-        if not pictures or is_auxiliary(folder.path):
+        if not pictures or holds_companions(folder):
             return []
         return [Source(folder.path.parent if folder.path.name.lower() == "images" else folder.path, pictures)]
 
@@ -59,7 +61,7 @@ class PhotoRecipe(PictureRecipe):
     @classmethod
     def passed_over(cls, root: Path, folders: list[Folder]) -> dict[str, list[Path]]:
         meshes = [path for folder in folders for path in folder.with_suffix(PARSERS)]
-        return {"meshes, since this is read as photographs": meshes}
+        return super().passed_over(root, folders) | {"meshes, since this is read as photographs": meshes}
 
     @classmethod
     def advice(cls, path: Path) -> str | None:
@@ -126,7 +128,7 @@ class PhotoRecipe(PictureRecipe):
         self._are_queries = queries
         if queries:
             self.unposed |= any(source.files for source in sources)
-            return sources
+            return super().select(sources, queries=True)
 
         loose = [source for source in sources if source.files]
         if self.pattern and loose and not any(self.pattern.angles(file) for source in loose for file in source.files):
@@ -172,7 +174,7 @@ class PhotoRecipe(PictureRecipe):
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         finder = MaskFinder()
-        tables: dict[Path, dict[str, Frame]] = {}
+        tables: _Tables = {}
         prepared = []
         lacking = False
         for source in sources:
@@ -182,8 +184,7 @@ class PhotoRecipe(PictureRecipe):
             lacking |= len(shots) > 1 and any(shot.rotation is None for shot in shots)
             chosen = [shots[i] for i in self.choose(len(shots), self.stored)]
             chosen.sort(key=lambda shot: shot.rotation is None)  # A graph's frame is that of its first view.
-            spare = tuple(sorted({shot.path for shot in shots} - {shot.path for shot in chosen}))
-            prepared.append(self._with_shots(source, chosen, finder, files)._replace(spare=spare))
+            prepared.append(self._with_shots(source, chosen, finder, files))
         if lacking:
             has_poses = any(shot.rotation is not None for source in prepared for shot in source.shots)
             advice = "Poses can come from COLMAP, a transforms.json, a poses.csv, --angles or --rig."
@@ -197,7 +198,7 @@ class PhotoRecipe(PictureRecipe):
         self.stored = max(len(source.shots) for source in prepared)
         return prepared
 
-    def _capture(self, source: Source, tables: dict[Path, dict[str, Frame]]) -> Capture:
+    def _capture(self, source: Source, tables: _Tables) -> Capture:
         if source.shots:
             return Capture(list(source.shots), [])
         if not source.files:
@@ -208,8 +209,8 @@ class PhotoRecipe(PictureRecipe):
         if (table := _table_above(source.files[0])) is None:
             return Capture(list(map(Shot, source.files)), [])
         if table not in tables:
-            tables[table] = {_plain_name(frame.name): frame for frame in table_frames(table)}
-        rows = [tables[table].get(_plain_name(name_below(table.parent, file.absolute()))) for file in source.files]
+            tables[table] = {name_parts(frame.name): frame for frame in table_frames(table)}
+        rows = [tables[table].get(name_parts(name_below(table.parent, file.absolute()))) for file in source.files]
         return Capture(
             [Shot(file, row and row.rotation) for file, row in zip(source.files, rows, strict=True)], [table]
         )
@@ -235,7 +236,3 @@ def _holds_several(folder: Path) -> bool:
         return False
     homes = (inside for inside in walk(folder) if PhotoRecipe.find(inside))
     return len(list(itertools.islice(homes, 2))) > 1
-
-
-def _plain_name(name: str) -> str:
-    return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))

@@ -11,12 +11,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ..._options import check_count, choose
-from ...io import SUFFIXES, read_cutout, read_image
 from ...render import check_size
 from .._recipe import Recipe, ViewOptions
-from .._sources import Shot, Source
+from .._sources import Folder, Shot, Source
+from ._companions import MaskFinder, holds_companions
+from ._cutout import read_cutout
+from ._image import SUFFIXES, read_image
 from ._jitter import jitter
-from ._masks import MaskFinder
 
 Colour = Literal["rgb", "gray"]
 Direction = Literal["anticlockwise", "clockwise"]
@@ -40,6 +41,12 @@ class PictureRecipe(Recipe):
     @classmethod
     def object_of(cls, file: Path) -> list[Source]:
         return [Source(file, (file,), shots=(Shot(file),))] if file.suffix.lower() in SUFFIXES else []
+
+    @classmethod
+    def passed_over(cls, root: Path, folders: list[Folder]) -> dict[str, list[Path]]:
+        for folder in folders[1:]:
+            holds_companions(folder, strict=True)
+        return {}
 
     @classmethod
     def evaluation_views(cls, options: ViewOptions) -> dict[str, Any]:

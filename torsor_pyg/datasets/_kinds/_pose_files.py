@@ -6,19 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...io import (
-    SUFFIXES,
-    Lens,
-    nerf_lens,
-    read_angles,
-    read_colmap_images,
-    read_colmap_lenses,
-    read_nerf_frames,
-    reading,
-)
+from ...io import Lens, read_colmap_images, read_nerf_frames
 from ...render import upright_cameras
 from .._sources import Shot, entries, walk
-from ._masks import without_masks
+from ._angles import read_angles
+from ._companions import without_masks
+from ._image import SUFFIXES
 from ._matching import match_pictures
 
 _ASTRAY_DEGREES = 30
@@ -131,37 +124,35 @@ def _read_frames(folder: Path, lenses: bool) -> tuple[list[Frame], list[Path]]:
 
 
 def _nerf_frames(file: Path, lenses: bool) -> list[Frame]:
-    data, entries = read_nerf_frames(file)
+    data, *extras = read_nerf_frames(file, lenses=lenses)
     frames = []
-    for name, basis, position, own in zip(data.name, data.basis.numpy(), data.pos.numpy(), entries, strict=True):
-        with reading(file):
-            lens = nerf_lens(own) if lenses else None
-        # A path from another machine is left to the search by name.
-        mask = file.parent / str(own.get("mask_path") or "").replace("\\", "/")
+    for name, basis, position, lens, mask_name in zip(
+        data.name, data.basis.numpy(), data.pos.numpy(), *extras, strict=True
+    ):
+        mask = file.parent / mask_name.replace("\\", "/")  # A path from another machine is left to the search by name.
         frames.append(Frame(file, name, basis.T, position, lens, mask if mask.is_file() else None))
     return frames
 
 
 def _colmap_frames(files: list[Path], lenses: bool) -> tuple[list[Frame], list[Path]]:
     """Those of the model with the most images, since each has axes of its own."""
-    models = {}
+    models = []
     errors = []
     for file in files:
+        calibration = _first_file(file.parent, "cameras", [file.suffix[1:].lower()]) if lenses else []
         try:
-            models[file] = read_colmap_images(file)
+            data, each_lens = read_colmap_images(file, calibration[0] if calibration else None)
         except ValueError as error:
             errors.append(error)
+        else:
+            rows = zip(data.name, data.basis.mT.numpy(), data.pos.numpy(), each_lens, strict=True)
+            models.append(([Frame(file, *row) for row in rows], [file, *calibration]))
     if not models:
         raise errors[0]
-    largest = max(models, key=lambda file: len(models[file][0].name))
+    frames, used = max(models, key=lambda model: len(model[0]))
     for failure in errors:
-        warnings.warn(f"Took the model in {largest.parent}, and skipped another. {failure}", stacklevel=1)
-
-    data, cameras = models[largest]
-    calibration = _first_file(largest.parent, "cameras", [largest.suffix[1:].lower()]) if lenses else []
-    lens_of = read_colmap_lenses(calibration[0]) if calibration else {}
-    rows = zip(data.name, data.basis.mT.numpy(), data.pos.numpy(), map(lens_of.get, cameras), strict=True)
-    return [Frame(largest, *row) for row in rows], [largest, *calibration]
+        warnings.warn(f"Took the model in {used[0].parent}, and skipped another. {failure}", stacklevel=1)
+    return frames, used
 
 
 def _check_aim(frames: list[Frame]) -> None:

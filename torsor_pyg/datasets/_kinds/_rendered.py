@@ -11,12 +11,12 @@ import numpy as np
 from torch import Tensor
 
 from ..._options import choose
-from ...io import SUFFIXES, check_elevation, read_image
 from ...render import RIGS, upright_cameras
 from .._recipe import MAX_VIEWS, Evidence, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Shot, Source, entries
-from ._masks import MaskFinder
-from ._matching import is_auxiliary
+from ._angles import check_elevation
+from ._companions import MaskFinder, holds_companions
+from ._image import SUFFIXES, read_image
 from ._pictures import Colour, Direction, PictureRecipe
 
 
@@ -51,7 +51,7 @@ class RenderedRecipe(PictureRecipe):
     @classmethod
     def find(cls, folder: Folder) -> list[Source]:
         runs = numbered_runs(folder.files)
-        return [] if not runs or is_auxiliary(folder.path) else [Source(run[0], tuple(run)) for run in runs]
+        return [] if not runs or holds_companions(folder) else [Source(run[0], tuple(run)) for run in runs]
 
     @classmethod
     def object_of(cls, file: Path) -> list[Source]:

@@ -10,7 +10,9 @@ import torch
 from PIL import Image
 
 from torsor_pyg.datasets import PhotoMultiView, RenderedMultiView
-from torsor_pyg.io import AnglePattern, _image, read_angles, read_image
+from torsor_pyg.datasets._kinds import _image
+from torsor_pyg.datasets._kinds._angles import AnglePattern, read_angles
+from torsor_pyg.datasets._kinds._image import read_image
 from torsor_pyg.render import camera_rig, view_graph
 
 from ..pictures import write_poses

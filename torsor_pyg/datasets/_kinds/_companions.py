@@ -1,17 +1,57 @@
-"""Which file is a picture's mask."""
+"""The masks, depth maps and smaller copies that come with photographs, and are no views themselves."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...io import SUFFIXES
-from .._sources import Shot, entries
-from ._matching import is_for_photographs
+from .._sources import Folder, Shot, entries
+from ._image import SUFFIXES
 
+_PHOTOGRAPHS = re.compile(r"(?:images?|imgs?|photos|pictures|frames|rgb|colou?r|input)(?:_[0-9]+)?", re.IGNORECASE)
+_COMPANIONS = re.compile(
+    r"(?:mask|alpha|matte|trimap|silhouette|seg|segmentation|semantic|instance|label|annotation"
+    r"|depth|disp|disparity|normal|flow|conf|confidence|albedo|thumb|thumbnail)(?:map)?s?|maps?"
+)
 _FOLDERS = ("masks", "mask", "maps")
 _OWN_ENDINGS = ("_mask", "-mask")  # These tell a mask even among the pictures.
 _ENDINGS = ("", "-map", *_OWN_ENDINGS)
 _LEVELS = 3  # How far above a picture its object's folder may be.
+
+
+def names_companions(name: str) -> bool:
+    """Whether a word of a name is mask, depth, normal or the like."""
+    return any(map(_COMPANIONS.fullmatch, re.findall(r"[a-z]+", name.lower())))
+
+
+def holds_companions(folder: Folder, *, strict: bool = False) -> bool:
+    """Whether its pictures belong to the photographs beside it. With ``strict``, an unclear case is an error.
+
+    Its name alone cannot tell, since an object may be a mask or a label.
+    """
+    pictures = folder.with_suffix(SUFFIXES)
+    for inner in (folder.path, folder.path.parent) if pictures else ():
+        if inner.name != "images" and _PHOTOGRAPHS.fullmatch(inner.name) and (inner.parent / "images").is_dir():
+            return True
+        if not names_companions(inner.name):
+            continue
+        beside = Folder(inner.parent, entries(inner.parent))
+        stems = {path.stem for path in beside.with_suffix(SUFFIXES)}
+        if any(_PHOTOGRAPHS.fullmatch(path.name) for path in beside.files):
+            return True
+        if any(stems.intersection(_beginnings(path.name)) for path in pictures):
+            return True
+        if strict and len(stems) >= len(pictures):
+            raise ValueError(
+                f"Cannot tell whether {inner} is an object, or belongs to the pictures beside it, whose names differ. "
+                "Move those into a folder named images if they are the photographs, and otherwise away."
+            )
+    return False
+
+
+def _beginnings(name: str) -> list[str]:
+    """For ``a_mask.png``, these are ``a`` and ``a_mask``."""
+    return [name[: gap.start()] for gap in re.finditer(r"[-_. ]", name)]
 
 
 def without_masks(files: list[Path]) -> tuple[Path, ...]:
@@ -48,7 +88,7 @@ class MaskFinder:
             below = picture.parent.relative_to(base).parts
             for name in _FOLDERS:
                 yield base.joinpath(name, *below)
-                if below and is_for_photographs(below[0]):
+                if below and _PHOTOGRAPHS.fullmatch(below[0]):
                     yield base.joinpath(name, *below[1:])
 
     def _list(self, folder: Path) -> dict[str, Path]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ._files import decode, reading
+from ...io import decode, reading
 
 _FILE_COLUMNS = ("file", "filename", "filepath", "name", "path", "image", "picture", "photo")
 _UNITS = re.compile(r"(deg|degrees?)$")

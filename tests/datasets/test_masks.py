@@ -9,7 +9,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from torsor_pyg.datasets import PhotoMultiView
-from torsor_pyg.io import read_colmap_lenses, read_cutout
+from torsor_pyg.datasets._kinds._cutout import read_cutout
+from torsor_pyg.io._lenses import read_colmap_lenses
 from torsor_pyg.render import camera_rig, view_graph
 
 from ..pictures import write_poses
