@@ -1,4 +1,4 @@
-"""A contract for import-linter: from outside, a package is imported only through its ``__init__``."""
+"""A contract for import-linter: a package is imported only through its ``__init__`` or its ``_internal``."""
 
 from importlinter import Contract, ContractCheck, output
 
@@ -11,6 +11,7 @@ class FrontDoors(Contract):
             for importer in sorted(graph.find_descendants(root))
             for imported in sorted(graph.find_modules_directly_imported_by(importer))
             if not f"{importer}.".startswith(f"{imported.rpartition('.')[0]}.") and imported.startswith(f"{root}.")
+            if not imported.endswith("._internal")
         ]
         return ContractCheck(kept=not breaches, metadata={"breaches": breaches})
 
