@@ -21,8 +21,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from benchmarks.common import save
+from torsor_pyg._tasks import outputs
 from torsor_pyg.datasets import PhotoMultiView
-from torsor_pyg.inference import Checkpoint, Viewpoint, evaluate, predict
+from torsor_pyg.inference import Checkpoint, Viewpoint, evaluate
 from torsor_pyg.models import PretrainedEncoder
 from torsor_pyg.nn import RotationDensity
 from torsor_pyg.render import view_graph
@@ -121,7 +122,7 @@ def same_object(checkpoint: Checkpoint, objects: Sequence[Data]) -> float:
     hits = []
     for draw in draws(objects):
         first, second = (
-            predict(checkpoint.model, list(map(some, objects, views)))[0].descriptor
+            outputs(checkpoint.model, list(map(some, objects, views))).descriptor
             for views in (draw[:, :6], draw[:, 6:12])
         )
         hits.append((first @ second.T).argmax(1) == torch.arange(len(objects)))
@@ -147,7 +148,7 @@ def angle_errors(found: Tensor, objects: Sequence[Data], classes: Sequence[str])
 
 def nearest_picture(checkpoint: Checkpoint, training: Sequence[Data], test: Sequence[Data]) -> Tensor:
     """The control for orientation: the camera of the training picture with the most similar descriptor."""
-    known, asked = (predict(checkpoint.model, singles(objects))[0].descriptor for objects in (training, test))
+    known, asked = (outputs(checkpoint.model, singles(objects)).descriptor for objects in (training, test))
     return torch.cat([data.basis for data in training])[(asked @ known.T).argmax(1)]
 
 
@@ -156,7 +157,7 @@ def measure(arm: str, checkpoint: Checkpoint, split: Path, moved: Path, cache: P
     dataset = PhotoMultiView(split, False, cache_dir=cache, log=False, **options)
     test = list(dataset)
     if arm == "orient":
-        to_camera, _ = RotationDensity.mode(predict(checkpoint.model, singles(test))[0].density)
+        to_camera, _ = RotationDensity.mode(outputs(checkpoint.model, singles(test)).density)
         return angle_errors(to_camera.mT, test, dataset.classes)
 
     scores = few_views(checkpoint, test, posed=arm != "no_poses")

@@ -16,11 +16,12 @@ import torch
 from torch_geometric.data import Data
 
 from benchmarks.common import save
+from torsor_pyg._tasks import outputs
+from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.groups import get_group
-from torsor_pyg.inference import Checkpoint, evaluate, predict
+from torsor_pyg.inference import Checkpoint, evaluate
 from torsor_pyg.render import view_graph
 from torsor_pyg.train import TrainConfig
-from torsor_pyg.train._data import load_splits
 from torsor_pyg.transforms import RandomGauge
 
 LARGE = "--hidden-channels 128 --num-layers 4 --stretch 0.25"
@@ -53,10 +54,10 @@ def probe(run: Path, root: Path, cache: str) -> dict[str, object]:
     """What the trained model does with its poses, on the validation split."""
     torch.manual_seed(0)
     model, graphs = Checkpoint.load(run).model, list(load_splits(root, TrainConfig(), cache, log=False).validation)
-    plain = predict(model, graphs)[0].logits
+    plain = outputs(model, graphs).logits
     results: dict[str, object] = {"shuffled_potentials": evaluate(model, [shuffled(data) for data in graphs])}
     for name, change in (("random_gauge", RandomGauge()), ("reordered_views", reordered)):
-        logits = predict(model, [change(data) for data in graphs])[0].logits
+        logits = outputs(model, [change(data) for data in graphs]).logits
         results[f"worst_logit_change_{name}"] = float(((logits - plain).norm(dim=1) / plain.norm(dim=1)).max())
     return results
 

@@ -12,11 +12,12 @@ import pytest
 import torch
 
 from torsor_pyg import cli
+from torsor_pyg._tasks import outputs
+from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.cli import _demo
-from torsor_pyg.inference import Checkpoint, predict
+from torsor_pyg.inference import Checkpoint
 from torsor_pyg.io import read_g2o, write_g2o
 from torsor_pyg.train import TrainConfig
-from torsor_pyg.train._data import load_splits
 from torsor_pyg.transforms import RandomGauge
 
 from ..helpers import relative_error
@@ -38,7 +39,7 @@ def test_the_demo_names_its_shapes_and_stands_them_upright(tmp_path, monkeypatch
     checkpoint = Checkpoint.load(tmp_path)
     graphs = list(checkpoint.test_split(tmp_path / "shapes"))
     reordered = [RandomGauge()(data).subgraph(torch.randperm(12)) for data in graphs]
-    assert relative_error(*(predict(checkpoint.model, split)[0].logits for split in (reordered, graphs))) < 1e-4
+    assert relative_error(*(outputs(checkpoint.model, split).logits for split in (reordered, graphs))) < 1e-4
 
 
 @pytest.mark.parametrize(

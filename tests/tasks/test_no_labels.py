@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from torsor_pyg._tasks import Share, Unlabelled, first_rotations
+from torsor_pyg._tasks._splits import load_splits
+from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.datasets import Source
 from torsor_pyg.datasets._tree import read_loose_tree
 from torsor_pyg.groups import get_group
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.train import TrainConfig, fit
-from torsor_pyg.train._data import load_splits
-from torsor_pyg.train._fit import build_model
 from torsor_pyg.transforms import RandomGauge
 
 SMALL = {"labels": False, "num_layers": 1, "hidden_channels": 16, "batch_size": 8}

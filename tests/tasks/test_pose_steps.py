@@ -5,10 +5,10 @@ import copy
 import pytest
 import torch
 
-from torsor_pyg._tasks import Share, task_asked_for
+from torsor_pyg._tasks import Share
+from torsor_pyg._tasks._splits import load_splits
+from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.train import TrainConfig
-from torsor_pyg.train._data import load_splits
-from torsor_pyg.train._fit import build_model
 
 from ..devices import SimulatedGpu
 from ..helpers import relative_error
@@ -20,7 +20,7 @@ SMALL = {"num_layers": 1, "hidden_channels": 8, "batch_size": 3, "image_size": 1
 def training(request, shapes, tmp_path):
     config = TrainConfig(**request.param, **SMALL, model_options={"lift_channels": 2}, validation=0, test=False)
     splits = load_splits(shapes / "chair", config, str(tmp_path), log=False)
-    task = task_asked_for(config)(build_model(config, splits), config)
+    task = config.task(build_model(config, splits), config)
     return task, task.batches(splits.training, Share())
 
 
@@ -37,7 +37,7 @@ def test_a_warm_step_never_waits_for_the_device(training):
         assert count.waits == []
 
 
-def test_every_weight_gets_a_gradient_as_several_processes_need_also_in_mixed_precision(training):
+def test_every_weight_gets_a_gradient_also_in_mixed_precision(training):
     task, batches = training
     expected = task.eval()(batches[0])
     with torch.autocast("cpu", torch.bfloat16):

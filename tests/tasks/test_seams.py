@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from torsor_pyg import cli
-from torsor_pyg._tasks import Task
+from torsor_pyg._tasks import ViewTask
 from torsor_pyg.cli._arguments import make_parser
 from torsor_pyg.inference import Checkpoint, Index, evaluate
 from torsor_pyg.models import MVCNN, Encoding, Model, TorsorCNN, built_in_models, find_model
@@ -155,7 +155,7 @@ def test_a_model_whose_code_has_changed_says_so(tmp_path):
     content = torch.load(path)
     for config in ({"widths": (4, 4)}, {"height": 3}):
         torch.save(content | {"config": config}, path)
-        with pytest.raises(ValueError, match="does not fit Silhouettes as it is now defined"):
+        with pytest.raises(ValueError, match="does not fit silhouettes as it is now defined"):
             Checkpoint.load(path)
 
 
@@ -173,7 +173,7 @@ class SizeConfig(TrainConfig):
     size: bool = True
 
 
-class CoveredShare(Task):
+class CoveredShare(ViewTask):
     """How much of its images an object covers."""
 
     name = "covered share"

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch_geometric.data import Batch
 
 from torsor_pyg import cli
-from torsor_pyg._tasks import FIRST_RELEASE, _defaults
+from torsor_pyg._tasks import _defaults
 from torsor_pyg.inference import Checkpoint, Index, mean_average_precision
 from torsor_pyg.io import read_mesh
 from torsor_pyg.models import MVCNN, WIDTH, Addition, Encoding, PretrainedEncoder, TorsorCNN
@@ -27,6 +27,7 @@ from ..helpers import relative_error
 from ..pictures import save, tiny_encoder
 
 SMALL = ["--num-layers=1", "--hidden-channels=8", "--validation=0", "--batch-size=4"]
+FIRST_RELEASE = {"masks": False, "unposed": False, "augmented_copies": 0, "native_encoder": False}
 ANGLES = ["--angles", "_{azimuth}", "--elevation", "30"]
 
 
@@ -136,19 +137,26 @@ def test_given_settings_keep_their_meaning(encoder):
     assert chosen(encoder=None) == chosen(quarter_turns=True) == (None, False, 32)
 
 
-def test_without_the_extra_the_command_says_what_it_would_gain(photos, tmp_path, monkeypatch, capsys):
+def test_without_the_extra_the_command_refuses_and_names_both_ways_on(photos, tmp_path, monkeypatch, capsys):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name, *a: None if name == "transformers" else find_spec(name, *a)
     )
-    checkpoint = train(photos, tmp_path / "run", "--epochs=1", "--model=mvcnn", *ANGLES)
-    assert 'pip install ".[pretrained]"' in capsys.readouterr().err and checkpoint.views["image_size"] == 32
+    assert cli.main(["train", str(photos), "--out", str(tmp_path / "run"), *ANGLES]) == 1
+    error = capsys.readouterr().err
+    assert 'pip install ".[pretrained]"' in error and "--encoder none" in error
+    assert not (tmp_path / "run").exists()
+    checkpoint = train(photos, tmp_path / "run", "--epochs=1", "--model=mvcnn", "--encoder=none", *ANGLES)
+    assert checkpoint.views["image_size"] == 32
 
 
 def test_a_run_of_the_first_release_resumes_with_its_own_settings(photos, tmp_path, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
     def stop(self):
         finish_epoch(self)
-        raise KeyboardInterrupt
+        interrupt(self)
 
     finish_epoch = Training.on_train_epoch_end
     settings = {"model": "mvcnn", "num_layers": 1, "hidden_channels": 8, "validation": 0, "batch_size": 4, "epochs": 2}
@@ -162,10 +170,19 @@ def test_a_run_of_the_first_release_resumes_with_its_own_settings(photos, tmp_pa
         patch.setattr(Training, "on_train_epoch_end", stop)
         fit(root, tmp_path / "run", config, progress=False)
     record = tmp_path / "run/config.json"
-    record.write_text(json.dumps({k: v for k, v in json.loads(record.read_text()).items() if k not in FIRST_RELEASE}))
+    later = {"task", "defaults", "minutes", *FIRST_RELEASE}
+    old = {key: value for key, value in json.loads(record.read_text()).items() if key not in later}
+    record.write_text(json.dumps(old | {"version": 1}))
     first = (tmp_path / "run/metrics.csv").read_text()
 
-    checkpoint = train(root, tmp_path / "run", "--epochs=2", "--model=mvcnn", "--rig=ring", "--direction=clockwise")
+    flags = ["--epochs=2", "--model=mvcnn", "--rig=ring", "--direction=clockwise", "--encoder=none"]
+    command = ["train", str(root), "--out", str(tmp_path / "run"), *SMALL, *flags]
+    assert cli.main([*command, "--augmented-copies=2"]) == 1
+    with monkeypatch.context() as patch:  # The run's own defaults outlast the migration.
+        patch.setattr(Training, "on_train_epoch_start", interrupt)
+        assert cli.main(command) == 130
+    assert json.loads(record.read_text())["version"] == 2
+    checkpoint = train(root, tmp_path / "run", *flags)
     assert (tmp_path / "run/metrics.csv").read_text().startswith(first)
     assert checkpoint.views["image_size"] == 32 and not checkpoint.views["masks"]
     shutil.copy(photos / "table/train/table_train_000/view_000.png", tmp_path / "alone_1.png")

@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -17,10 +18,12 @@ import pytest
 import torch
 
 from torsor_pyg import cli
-from torsor_pyg._tasks import RandomBatches
+from torsor_pyg._tasks import _view_task
+from torsor_pyg._tasks._batches import RandomBatches
+from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.inference import Checkpoint, choose_device
 from torsor_pyg.train import TrainConfig, _fit, fit
-from torsor_pyg.train._data import load_splits
+from torsor_pyg.train._folder import claim
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._processes import Processes, find_processes
 from torsor_pyg.train._trainer import make_trainer
@@ -52,9 +55,11 @@ def stop_in_second_epoch(root, run, config, monkeypatch):
 
 @pytest.mark.parametrize("where", ["training", "rendering", "testing"])
 def test_sigterm_exits_143_and_says_how_to_resume(where, shapes, tmp_path, monkeypatch, capsys):
-    target = {"training": (Training, "on_train_batch_end"), "rendering": (_fit, "load_splits")}
+    target = {"training": (Training, "on_train_batch_end"), "rendering": (_view_task, "load_splits")}
     with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-        patch.setattr(*target.get(where, (_fit, "predict")), lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(
+            *target.get(where, (_fit, "evaluate_together")), lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+        )
         cli.main(["train", str(shapes), "--out", str(tmp_path / "run"), "--epochs", "1", *FLAGS])
     assert stop.value.code == 143 and f"again to resume in {tmp_path / 'run'}" in capsys.readouterr().err
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
@@ -76,14 +81,14 @@ def test_a_programs_own_handler_of_sigterm_is_kept_and_the_run_still_fails(shape
 
 def test_a_folder_is_claimed_before_anything_is_rendered(shapes, tmp_path, monkeypatch, capsys):
     def others_start(*args, **kwargs):
-        monkeypatch.setattr(_fit, "load_splits", load_splits)
+        monkeypatch.setattr(_view_task, "load_splits", load_splits)
         assert cli.main(["train", str(shapes), "--out", "runs/mvcnn", "--epochs", "1", *FLAGS]) == 1
         assert "Another process is training into runs/mvcnn" in capsys.readouterr().err
         assert cli.main(["train", str(shapes), "--epochs", "1", "--seed", "1", *FLAGS]) == 0
         return load_splits(*args, **kwargs)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_fit, "load_splits", others_start)
+    monkeypatch.setattr(_view_task, "load_splits", others_start)
     assert cli.main(["train", str(shapes), "--epochs", "1", *FLAGS]) == 0
     seeds = {path.parent.name: json.loads(path.read_text())["seed"] for path in tmp_path.glob("runs/*/config.json")}
     assert seeds == {"mvcnn": 0, "mvcnn-2": 1} and len(list(tmp_path.glob("runs/*/model.pt"))) == 2
@@ -101,6 +106,20 @@ def test_a_kill_releases_the_folder(shapes, tmp_path):
             child.kill()
     assert "accuracy" in fit(shapes, tmp_path, config, progress=False)
     assert not (tmp_path / ".lock").exists()
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_disk_without_locks_still_keeps_a_second_run_out(code, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.chdir(tmp_path)
+    with claim(None, tmp_path, QUICK) as first, claim(None, tmp_path, QUICK) as second:
+        assert [first.folder.path.name, second.folder.path.name] == ["mvcnn", "mvcnn-2"]
+        with pytest.raises(ValueError, match="Another process"), claim(first.folder.path, tmp_path, QUICK):
+            pass
+    assert list(tmp_path.iterdir()) == []
 
 
 def swap_classes(root):

@@ -15,11 +15,11 @@ from lightning.pytorch.loggers import CSVLogger
 from torch_geometric.data import Batch
 
 from torsor_pyg._tasks._batches import RandomBatches, Share, augment
+from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.datasets import MeshMultiView
 from torsor_pyg.inference import Checkpoint, evaluate
 from torsor_pyg.render._depth import back_project
 from torsor_pyg.train import TrainConfig, fit
-from torsor_pyg.train._data import load_splits
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._orthogonalize import orthogonalize
 
@@ -125,7 +125,7 @@ def test_a_killed_run_resumes_to_the_very_weights_of_a_whole_one(shapes, tmp_pat
         row["step"] for row in csv.DictReader((tmp_path / logger.log_dir / "metrics.csv").read_text().splitlines())
     ] == ["16"]
     assert (
-        TrainConfig(**{k: v for k, v in json.loads((cut / "config.json").read_text()).items() if hasattr(config, k)})
+        TrainConfig(**{k: v for k, v in json.loads((cut / "config.json").read_text()).items() if k in vars(config)})
         == config
     )
 

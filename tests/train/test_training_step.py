@@ -9,7 +9,8 @@ import torch
 from lightning.pytorch.plugins import MixedPrecision
 from torch_geometric.data import Batch
 
-from torsor_pyg._tasks import Classification, RandomBatches, Share
+from torsor_pyg._tasks import Classification, Share
+from torsor_pyg._tasks._batches import RandomBatches
 from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, ViewStore, _store
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.models import EMVN, MVCNN, TorsorCNN

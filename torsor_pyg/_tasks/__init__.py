@@ -1,29 +1,39 @@
-"""What a run learns: its settings, and each task's head, batches, loss and metrics. It is private, and has no loop."""
+"""What a run learns. Each task has its settings, data, model, loss and metrics. This is private, and has no loop."""
 
-from ._base import Task, find_task, task_asked_for, task_of
-from ._batches import RandomBatches, Share, augment
+from ._base import Course, RunConfig, Share, Task, Trained, find_task, in_evaluation, join, task_for_flags, task_of
+from ._batches import augment
 from ._classification import Classification
-from ._config import TrainConfig, arguments_for_model, view_options
-from ._defaults import FIRST_RELEASE as FIRST_RELEASE
+from ._config import TrainConfig
 from ._metrics import mean_average_precision
+from ._objects import Objects, Paths, each_path, refuse_unreadable, require_meshes
 from ._orientation import Orienting
 from ._typed import first_rotations
 from ._unlabelled import Unlabelled
+from ._view_task import ViewTask, outputs
 
 __all__ = [
     "Classification",
+    "Course",
+    "Objects",
     "Orienting",
-    "RandomBatches",
+    "Paths",
+    "RunConfig",
     "Share",
     "Task",
     "TrainConfig",
+    "Trained",
     "Unlabelled",
-    "arguments_for_model",
+    "ViewTask",
     "augment",
+    "each_path",
     "find_task",
     "first_rotations",
+    "in_evaluation",
+    "join",
     "mean_average_precision",
-    "task_asked_for",
+    "outputs",
+    "refuse_unreadable",
+    "require_meshes",
+    "task_for_flags",
     "task_of",
-    "view_options",
 ]

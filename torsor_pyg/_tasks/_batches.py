@@ -11,17 +11,10 @@ from .._precision import matmul
 from ..datasets import MultiView, ViewStore, has_basis, recipe_of
 from ..models import find_model
 from ..render import assemble
+from ._base import Share
 from ._config import TrainConfig, view_options
 
 _MIN_STEPS = 8  # In an epoch. A small folder would otherwise get too few to learn from.
-
-
-class Share(NamedTuple):
-    """Which of the processes a batch is for, and that process's device."""
-
-    rank: int = 0
-    processes: int = 1
-    device: torch.device = torch.device("cpu")
 
 
 class Draw(NamedTuple):
@@ -35,7 +28,7 @@ class Draw(NamedTuple):
     turns: int
 
 
-class RandomBatches(torch.utils.data.Dataset[Batch]):
+class RandomBatches:
     """One process's share of each step's batch. A step draws its objects, how many views, which, and a symmetry.
 
     Its number and the seed decide all of that, so a resumed run sees the same batches as a whole one, and several
@@ -117,9 +110,6 @@ class RandomBatches(torch.utils.data.Dataset[Batch]):
         ours = slice(self.share.rank, None, self.share.processes)
         kept = (real & (np.arange(stored) < limits[:, None]))[ours]
         return Draw(items[ours], orientation[ours], kept.sum(1), views[ours][kept], mirror, turns)
-
-    def dropout_seed(self, step: int) -> int:
-        return int(np.random.SeedSequence([self.seed, step, 1 + self.share.rank]).generate_state(1)[0])
 
 
 def _edges(rotations: Tensor, starts: np.ndarray, neighbors: int | None, posed: Tensor | None) -> Tensor:

@@ -1,7 +1,8 @@
 """Naming an object's class, and with that a descriptor for retrieval."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from ..datasets import MultiView
 from ..models import WIDTH, CellModel, ClassHead, Model, Prediction
 from ..nn import AlignedTripletLoss, FrustrationLoss, FrustrationRegularizer
 from ..reps import Rep, turns
-from ._base import DEFAULT, Task
+from ._base import Trained
 from ._config import TrainConfig
 from ._metrics import mean_average_precision
+from ._objects import Objects, Paths
+from ._view_task import ViewTask, outputs
 
 _SMOOTHING = 0.1
 _CLASS_LENGTH = 20  # Only a class's direction counts, and a long one turns slowly.
@@ -23,8 +26,8 @@ _PULL = 0.5  # More helps the known classes a little, and hurts the search among
 _IGNORED = -100  # The label that cross-entropy leaves out.
 
 
-class Classification(Task):
-    name = DEFAULT
+class Classification(ViewTask):
+    name = "classification"
     head = ClassHead
     metrics = ("accuracy", "map")
 
@@ -40,19 +43,28 @@ class Classification(Task):
         return model(len(classes), **arguments)
 
     @classmethod
-    def check_model(cls, model: Model, classes: Sequence[str]) -> None:
-        assert isinstance(model.head, ClassHead)
-        count = len(model.head.classes)
-        if not len(classes) == len(set(classes)) == count:
-            raise ValueError(f"classes must be {count} different names, one for each logit, got {classes}.")
+    def check_model(cls, trained: Trained) -> None:
+        count = len(trained.model.head.classes)
+        if not len(trained.classes) == len(set(trained.classes)) == count:
+            raise ValueError(f"classes must be {count} different names, one for each logit, got {trained.classes}.")
+        super().check_model(trained)
+
+    @classmethod
+    def classify(cls, trained: Trained, paths: Paths, **options: bool) -> dict[Path, dict[str, float]]:
+        objects = Objects(trained, paths, **options)
+        probabilities, order = outputs(trained.model, objects).logits.softmax(1).sort(descending=True)
+        return {
+            path: {trained.classes[number]: value for number, value in zip(numbers, values, strict=True)}
+            for path, numbers, values in zip(objects.paths, order.tolist(), probabilities.tolist(), strict=True)
+        }
 
     @classmethod
     def targets(cls, data: Data) -> Tensor:
         return data.y
 
     @classmethod
-    def scores(cls, outputs: Prediction, targets: Tensor) -> dict[str, float]:
-        logits, descriptor = outputs
+    def scores(cls, prediction: Prediction, targets: Tensor) -> dict[str, float]:
+        logits, descriptor = prediction
         accuracy = (logits.argmax(1) == targets).double().mean()
         return {"accuracy": 100 * float(accuracy), "map": mean_average_precision(descriptor, targets)}
 
@@ -74,15 +86,16 @@ class Classification(Task):
         if config.triplet:
             self.triplet: nn.Module = AlignedTripletLoss(_view_type(model))
 
-    def begin(self, predict: Callable[[], tuple[Prediction, Tensor]]) -> None:
+    def begin(self, training: MultiView) -> None:
         """With a pretrained descriptor, each class starts as the mean of its objects'."""
+        super().begin(training)
         if self.model.start_channels:
             classes = self.model.get_parameter("head.classes")
-            (_, descriptors), labels = predict()
+            (_, descriptors), labels = self.predict(self.model, training.fixed_views(training.num_views))
             sums = descriptors.new_zeros(classes.shape).index_add_(0, labels, descriptors)
             with torch.no_grad():
                 classes.copy_(_CLASS_LENGTH * F.normalize(sums))
-            self.model.get_buffer("head.pull").fill_(_PULL if self.config.epochs else 0)
+            self.model.get_buffer("head.pull").fill_(0 if self.config.epochs == 0 else _PULL)
 
     def forward(self, data: Data) -> Tensor:
         config = self.config

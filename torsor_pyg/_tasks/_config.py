@@ -1,19 +1,16 @@
-"""The settings of a training run."""
+"""The settings of the tasks that learn from views."""
 
 import inspect
-import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from .._options import choose
 from ..datasets import Recipe, ViewOptions, check_stretch
 from ..models import CellModel, Model, PretrainedEncoder, built_in_models, find_model, model_options
+from ._base import RunConfig, bad_counts
 from ._defaults import with_picture_defaults
-
-Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
 # The settings that go to the argument of the same name, in the models that have one.
 _SHARED_OPTIONS = ("use_poses", "aggr", "hidden_channels", "num_layers", "encoder", "quarter_turns")
@@ -22,8 +19,8 @@ _FROM_IMAGES = ("in_channels", "depth")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig:
-    """The settings of a run. The defaults are the recipe for rotated ModelNet10 on two cores.
+class TrainConfig(RunConfig):
+    """The settings of a run on views, beside those of `RunConfig`. The defaults are the recipe for rotated ModelNet10.
 
     Attributes:
         orient: Learn to stand meshes as their files have them, in place of naming classes.
@@ -58,17 +55,15 @@ class TrainConfig:
             stretched along the file's axes, by factors up to ``1 + stretch``.
         epochs: Passes over the training objects, of 8 steps or more. With 0, a pretrained encoder's model is saved
             untrained, and each class is the mean of its objects' descriptors.
-        batch_size: Objects per step, over all processes together.
         lr: The peak learning rate of the weight matrices. A pretrained encoder gets a fiftieth, and the rest a fifth.
         cell_loss: The weight of a loss that asks every cell to name the class on its own.
         frustration: The weight of the views' normalised frustration.
         triplet: The weight of the aligned triplet loss, with negatives from other classes.
-        validation: The share of each class's training objects that is held out.
-        test: Evaluate on the test split at the end. Turn it off while tuning.
-        seed: The seed of the weights and the draws. The images and the validation split do not depend on it.
-        precision: ``"32-true"``, ``"bf16-mixed"`` or ``"16-mixed"``. Geometry, and evaluation, stay in float32.
-        accelerator: Lightning's name of the device. ``"auto"`` is an NVIDIA GPU where there is one, and else the CPU.
-        compile: Compile the step, once for each number of views. On a GPU it is then replayed as a CUDA graph.
+
+    Example:
+        >>> config = TrainConfig(model="mvcnn", minutes=2)
+        >>> config.epochs, config.minutes, config.image_size
+        (None, 2, 32)
     """
 
     orient: bool = False
@@ -98,128 +93,83 @@ class TrainConfig:
     neighbors: int | None = None
     stored_views: int = 48
     stretch: float = 0.0
-    epochs: int = 40
+    epochs: int | None = 40
+    minutes: float | None = None
     batch_size: int = 32
-    lr: float = 0.02
     cell_loss: float = 1.0
     frustration: float = 0.0
     triplet: float = 0.0
-    validation: float = 0.1
-    test: bool = True
-    seed: int = 0
-    precision: Precision = "32-true"
-    accelerator: str = "auto"
-    compile: bool = False
 
     @classmethod
     def for_pictures(cls, **settings: Any) -> Self:
         """The settings that ``torsor train`` takes for pictures: a frozen DINOv2 at 112 pixels, unless given others."""
         return cls(**with_picture_defaults(settings))
 
-    def __post_init__(self) -> None:
-        choose("precision", self.precision, Precision)
-        least = {
-            "hidden_channels": 1,
-            "num_layers": 1,
-            "image_size": 8,
-            "stored_views": 1,
-            "augmented_copies": 0,
-            "epochs": 0,
-            "batch_size": 2,
-            "seed": 0,
-        }
-        least |= {name: 1 for name in ("views", "step_views") if getattr(self, name) is not None}
-        for name, bound in least.items():
-            if not isinstance(value := getattr(self, name), int) or not bound <= value < 2**32:
-                raise ValueError(f"{name} must be a Python int of {bound} or more, got {value!r}.")
-        for name in ("stretch", "lr", "cell_loss", "frustration", "triplet", "validation"):
-            if not isinstance(value := getattr(self, name), int | float):
-                raise ValueError(f"{name} must be a Python float, got {value!r}.")
-        check_stretch(self.stretch)
-        if not 0 < self.lr < math.inf:
-            raise ValueError(f"lr must be above 0, got {self.lr}.")
-        for name in ("cell_loss", "frustration", "triplet"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} is the weight of a loss, 0 or more, got {getattr(self, name)}.")
-        if not 0 <= self.validation < 1:
-            raise ValueError(
-                f"validation is a share of the training objects, from 0 to below 1, got {self.validation}."
-            )
-        conflicts = self._model_conflicts(), self._view_conflicts(), self._task_conflicts(), self._other_conflicts()
-        for conflict in itertools.chain(*conflicts):
-            raise ValueError(conflict)
 
-    def _model_conflicts(self) -> Iterator[str]:
-        model = find_model(self.model)
-        if inspect.isabstract(model):
-            yield f"{model.__name__} is abstract. Give a subclass that has an encode_views."
-        if model.forward is not Model.forward:
-            yield f"{model.__name__} overrides forward, which training does not call. Override encode_views instead."
-        options = model_options(model)
-        for name in _SHARED_OPTIONS:
-            if getattr(self, name) != getattr(TrainConfig, name) and name not in options:
-                takers = [known for known, other in built_in_models().items() if name in model_options(other)]
-                yield f"Only the {' or '.join(takers)} model takes {name}. Leave it out for {model.__name__}."
-        if self.cell_loss not in (0, TrainConfig.cell_loss) and not issubclass(model, CellModel):
-            yield f"cell_loss needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
-        if self.freeze_encoder and not issubclass(model, CellModel):
-            yield f"freeze_encoder needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
+def view_conflicts(config: TrainConfig) -> Iterator[str]:
+    yield from bad_counts(config, hidden_channels=1, num_layers=1, image_size=8, stored_views=1)
+    yield from bad_counts(config, augmented_copies=0, batch_size=2)
+    yield from bad_counts(config, **{name: 1 for name in ("views", "step_views") if getattr(config, name) is not None})
+    for name in ("stretch", "cell_loss", "frustration", "triplet"):
+        if not isinstance(value := getattr(config, name), int | float) or not 0 <= value < math.inf:
+            yield f"{name} must be a Python float of 0 or more, got {value!r}."
+    check_stretch(config.stretch)
+    for name in ("orient", "labels", "masks", "unposed"):
+        if not isinstance(value := getattr(config, name), bool):
+            yield f"{name} must be True or False, got {value!r}."
+    yield from _model_conflicts(config)
+    if not config.use_poses and (config.frustration or config.triplet):
+        yield "Those losses read the poses. Leave them out."
+    if not isinstance(config.encoder, str | None):
+        yield "encoder is a name. To train a module of your own, build it inside a subclass of Model."
+    if config.freeze_encoder and not config.encoder:
+        yield "Only a pretrained encoder can be frozen. Name one."
+    if config.native_encoder and not config.encoder:
+        yield "Only a pretrained encoder has a descriptor of its own. Name one."
+    if config.epochs == 0 and (not config.encoder or config.native_encoder is False or config.orient):
+        yield (
+            "epochs must be 1 or more, except to classify or retrieve with a pretrained encoder's own descriptor, "
+            "as with --encoder dinov2-small."
+        )
+    if config.quarter_turns and config.freeze_encoder:
+        yield "quarter_turns cannot be combined with a frozen encoder."
 
-        given = {} if self.model_options is None else self.model_options
-        if not _is_json_object(given):
-            yield f"model_options must be a dict of numbers, strings and lists of those, got {given!r:.80}."
-            return
-        own = [name for name in options if name not in (*_SHARED_OPTIONS, *_FROM_IMAGES)]
-        for name in given:
-            if name in _SHARED_OPTIONS and name in options:
-                yield f"{name} is a setting of its own. Give it as that, and not as a model option."
-            elif name not in own:
-                yield f"{model.__name__} has no option {name!r} to set. Its own are: {', '.join(own) or 'none'}."
-        for name in own:
-            if options[name].required and not options[name].inherited and name not in given:
-                yield f"{model.__name__} needs {name}. Give it as a model option."
 
-    def _view_conflicts(self) -> Iterator[str]:
-        model = find_model(self.model)
-        if model.rig is not None and self.rig not in (None, model.rig):
-            yield f"{model.__name__} takes the {model.rig} rig alone. Leave out rig."
-        if model.num_views is not None and ({self.views, self.step_views} - {None, model.num_views} or self.neighbors):
-            yield f"{model.__name__} takes all {model.num_views} views. Leave out views, step_views and neighbors."
+def _model_conflicts(config: TrainConfig) -> Iterator[str]:
+    model = find_model(config.model)
+    if inspect.isabstract(model):
+        yield f"{model.__name__} is abstract. Give a subclass that has an encode_views."
+    if model.forward is not Model.forward:
+        yield f"{model.__name__} overrides forward, which training does not call. Override encode_views instead."
+    options = model_options(model)
+    for name in _SHARED_OPTIONS:
+        if getattr(config, name) != getattr(TrainConfig, name) and name not in options:
+            takers = [known for known, other in built_in_models().items() if name in model_options(other)]
+            yield f"Only the {' or '.join(takers)} model takes {name}. Leave it out for {model.__name__}."
+    if config.cell_loss not in (0, TrainConfig.cell_loss) and not issubclass(model, CellModel):
+        yield f"cell_loss needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
+    if config.freeze_encoder and not issubclass(model, CellModel):
+        yield f"freeze_encoder needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
 
-    def _task_conflicts(self) -> Iterator[str]:
-        if not isinstance(self.orient, bool) or not isinstance(self.labels, bool):
-            yield f"orient and labels must be True or False, got {self.orient!r} and {self.labels!r}."
-        if self.labels and not self.orient:
-            return
-        if self.frustration or self.triplet:
-            yield "The frustration and triplet losses are additions to classification. Leave them out."
-        if self.orient and not self.use_poses:
-            yield "Without the poses, the views' answers cannot be combined into one orientation. Leave them in."
-        if self.orient and not self.rotated:
-            yield "Learning to orient needs the meshes in every orientation. Leave out --aligned, or rotated=False."
-        if not self.orient and (model := find_model(self.model)).num_views is not None:
-            yield f"Learning without labels compares some views with others, but {model.__name__} takes all at once."
-        if not self.orient and self.views == 1:
-            yield "Learning without labels compares some views with others, so views must be 2 or more."
-
-    def _other_conflicts(self) -> Iterator[str]:
-        if not self.use_poses and (self.frustration or self.triplet):
-            yield "Those losses read the poses. Leave them out."
-        if not isinstance(self.encoder, str | None):
-            yield "encoder is a name. To train a module of your own, build it inside a subclass of Model."
-        if self.freeze_encoder and not self.encoder:
-            yield "Only a pretrained encoder can be frozen. Name one."
-        if self.native_encoder and not self.encoder:
-            yield "Only a pretrained encoder has a descriptor of its own. Name one."
-        if not self.epochs and (not self.encoder or self.native_encoder is False or self.orient):
-            yield (
-                "epochs must be 1 or more, except to classify or retrieve with a pretrained encoder's own descriptor, "
-                "as with --encoder dinov2-small."
-            )
-        if not isinstance(self.masks, bool) or not isinstance(self.unposed, bool):
-            yield f"masks and unposed must be True or False, got {self.masks!r} and {self.unposed!r}."
-        if self.quarter_turns and self.freeze_encoder:
-            yield "quarter_turns cannot be combined with a frozen encoder."
+    given = {} if config.model_options is None else config.model_options
+    if not _is_json_object(given):
+        yield f"model_options must be a dict of numbers, strings and lists of those, got {given!r:.80}."
+        return
+    own = [name for name in options if name not in (*_SHARED_OPTIONS, *_FROM_IMAGES)]
+    for name in given:
+        if name in _SHARED_OPTIONS and name in options:
+            yield f"{name} is a setting of its own. Give it as that, and not as a model option."
+        elif name not in own:
+            yield f"{model.__name__} has no option {name!r} to set. Its own are: {', '.join(own) or 'none'}."
+    for name in own:
+        if options[name].required and not options[name].inherited and name not in given:
+            yield f"{model.__name__} needs {name}. Give it as a model option."
+    if model.rig is not None and config.rig not in (None, model.rig):
+        yield f"{model.__name__} takes the {model.rig} rig alone. Leave out rig."
+    if model.num_views is not None and (
+        {config.views, config.step_views} - {None, model.num_views} or config.neighbors
+    ):
+        yield f"{model.__name__} takes all {model.num_views} views. Leave out views, step_views and neighbors."
 
 
 def _is_json_object(value: object) -> bool:
@@ -246,7 +196,7 @@ def view_options(config: TrainConfig) -> ViewOptions:
         neighbors=config.neighbors,
         masks=config.masks,
         unposed=config.unposed and not config.orient,
-        copies=config.augmented_copies if config.epochs else 0,
+        copies=0 if config.epochs == 0 else config.augmented_copies,
         angles=config.angles,
         elevation=config.elevation,
     )

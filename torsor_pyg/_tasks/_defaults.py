@@ -1,10 +1,8 @@
-"""The settings that a run takes where none are given. They depend on the kind of object, and on the release."""
+"""The settings that pictures take where none are given."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# What the first release did, for which it had no settings.
-FIRST_RELEASE: dict[str, Any] = {"masks": False, "unposed": False, "augmented_copies": 0, "native_encoder": False}
 PICTURE_ENCODER = "dinov2-small"
 _PICTURE_SIZE = 112  # Eight of its patches across.
 

@@ -1,7 +1,7 @@
 """Standing an object as its file has it, from views in any orientation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +14,11 @@ from ..datasets import MultiView
 from ..models import WIDTH, CellModel, Encoding, Model
 from ..nn import Cells, RotationDensity, RotationDensityLoss
 from ..reps import Rep
-from ._base import Task
-from ._batches import RandomBatches, Share
+from ._base import Share
+from ._batches import RandomBatches
 from ._config import TrainConfig
 from ._typed import NEAR_DEGREES, PooledFourier, Truth, first_rotations, pack_truth, percent, turning_type, within
+from ._view_task import ViewTask
 
 _HOPELESS_PERCENT = 10
 _UP_DEGREES = 10
@@ -41,25 +42,27 @@ class PoseHead(nn.Module):
         self.fourier = PooledFourier(irreps)
 
     def forward(self, encoding: Encoding) -> Pose:
-        own = F.normalize(self.describe(encoding.objects))
-        # Several processes wait for a gradient to every weight, so a pretrained descriptor still depends on the other.
-        return Pose(self.fourier(encoding), own if encoding.start is None else encoding.start + 0 * own[:, :1])
+        descriptor = F.normalize(self.describe(encoding.objects)) if encoding.start is None else encoding.start
+        return Pose(self.fourier(encoding), descriptor)
 
 
-class Orienting(Task):
+class Orienting(ViewTask):
     name = "orientation"
     head = PoseHead
     metrics = ("up", "rotation", "surest_half")
     needs_classes = False
 
     @classmethod
-    def is_asked_for(cls, config: TrainConfig) -> bool:
-        return config.orient
+    def is_asked_for(cls, config: Any) -> bool:
+        return super().is_asked_for(config) and config.orient
 
     @classmethod
-    def check_data(cls, training: MultiView) -> None:
-        if len(training) < 2:
-            raise ValueError(f"{training.root} has one training object, and a step needs two or more. Add more.")
+    def conflicts(cls, config: TrainConfig) -> Iterator[str]:
+        yield from super().conflicts(config)
+        if not config.use_poses:
+            yield "Without the poses, the views' answers cannot be combined into one orientation. Leave them in."
+        if not config.rotated:
+            yield "Learning to orient needs the meshes in every orientation. Leave out --aligned, or rotated=False."
 
     @classmethod
     def build(cls, model: type[Model], classes: Sequence[str], arguments: Mapping[str, Any]) -> Model:
@@ -103,9 +106,7 @@ class Orienting(Task):
 
     def forward(self, data: Data) -> Tensor:
         encoding = self.model.encode_views(data)
-        density, descriptor = self.model.head(encoding)
-        # Several processes wait for a gradient to every weight, also to those that only the descriptor reads.
-        loss = self.density_loss(density, first_rotations(data)) + 0 * descriptor.sum()
+        loss = self.density_loss(self.model.head(encoding).density, first_rotations(data))
         if self.asks_cells and encoding.cells is not None:
             loss = loss + _CELL_WEIGHT * self.config.cell_loss * self._cell_loss(encoding.cells, data)
         return loss

@@ -1,7 +1,7 @@
 """Learning with no labels: two sets of one object's views must agree after transport, and differ from others'."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from torch_geometric.data import Data
 
 from .._precision import matmul, working_precision
 from ..datasets import MultiView
-from ..models import WIDTH, Addition, Encoding, Model, describer
+from ..models import WIDTH, Addition, Encoding, Model, describer, find_model
 from ..nn import RotationDensityLoss, correlate, rotation_peaks
 from ..ops import full_precision
 from ..render import assemble
 from ..reps import Rep
-from ._base import Task
-from ._batches import Draw, RandomBatches, Share
+from ._base import Share
+from ._batches import Draw, RandomBatches
 from ._config import TrainConfig
 from ._typed import (
     FOURIER,
@@ -33,6 +33,7 @@ from ._typed import (
     turning_type,
     within,
 )
+from ._view_task import ViewTask
 
 _SET_VIEWS = 2
 _TEMPERATURE = 0.2
@@ -79,20 +80,23 @@ class PairedBatches(RandomBatches):
         return draw._replace(items=draw.items.repeat(2), orientations=draw.orientations.repeat(2), sizes=halves.ravel())
 
 
-class Unlabelled(Task):
+class Unlabelled(ViewTask):
     name = "no labels"
     head = DescriptionHead
     metrics = ("same_object", "rotation", "map")
     needs_classes = False
 
     @classmethod
-    def is_asked_for(cls, config: TrainConfig) -> bool:
-        return not config.labels and not config.orient
+    def is_asked_for(cls, config: Any) -> bool:
+        return super().is_asked_for(config) and not config.labels and not config.orient
 
     @classmethod
-    def check_data(cls, training: MultiView) -> None:
-        if len(training) < 2:
-            raise ValueError(f"{training.root} has one training object, and nothing to tell it from. Add more.")
+    def conflicts(cls, config: TrainConfig) -> Iterator[str]:
+        yield from super().conflicts(config)
+        if (model := find_model(config.model)).num_views is not None:
+            yield f"Learning without labels compares some views with others, but {model.__name__} takes all at once."
+        if config.views == 1:
+            yield "Learning without labels compares some views with others, so views must be 2 or more."
 
     @classmethod
     def build(cls, model: type[Model], classes: Sequence[str], arguments: Mapping[str, Any]) -> Model:
@@ -101,12 +105,8 @@ class Unlabelled(Task):
         return built
 
     @classmethod
-    def graphs(cls, data: Data) -> list[Data]:
-        """The object, and then each half of its views."""
-        count = data.num_nodes
-        if count < 2:
-            raise ValueError("A model without labels is judged on two sets of an object's views. Give two or more.")
-        return [data, _some_views(data, slice(count // 2)), _some_views(data, slice(count // 2, None))]
+    def collate(cls, items: Iterable[Data], batch_size: int, device: torch.device) -> Iterator[Data]:
+        return super().collate((graph for data in items for graph in _with_halves(data)), batch_size, device)
 
     @classmethod
     def targets(cls, data: Data) -> Tensor:
@@ -154,10 +154,8 @@ class Unlabelled(Task):
         descriptor = working_precision(descriptor)
         with full_precision(descriptor):
             loss = self._descriptor_loss(descriptor)
-            if not features.size(1):
+            if not features.size(1) or "posed" in data:  # Then nothing turns, or some views have no pose.
                 return loss
-            if "posed" in data:  # Some views have no pose. Several processes wait for a gradient to every weight.
-                return loss + 0 * features.sum()
             # In the axes of each first view's sensor, no gauge can move the density's grid.
             to_sensor = data.sensor_frame[data.ptr[:-1]].mT.to(features)
             features = self.irreps.act(to_sensor, features)
@@ -186,6 +184,14 @@ def contrast(firsts: Tensor, seconds: Tensor, temperature: float = _TEMPERATURE)
 def _finds_itself(firsts: Tensor, seconds: Tensor) -> Tensor:
     nearest = torch.cat([(chunk @ seconds.T).argmax(1) for chunk in firsts.split(_CHUNK)])
     return nearest == torch.arange(len(firsts))
+
+
+def _with_halves(data: Data) -> list[Data]:
+    """The object, and then each half of its views."""
+    count = data.num_nodes
+    if count < 2:
+        raise ValueError("A model without labels is judged on two sets of an object's views. Give two or more.")
+    return [data, _some_views(data, slice(count // 2)), _some_views(data, slice(count // 2, None))]
 
 
 def _some_views(data: Data, views: slice) -> Data:

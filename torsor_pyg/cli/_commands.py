@@ -24,30 +24,32 @@ def demo(out: str | None = None, seed: int = 0) -> None:
 
 
 def train(
-    root: str, out: str | None = None, download: str | None = None, cache_dir: str | None = None, **options: Any
+    root: str, flags: dict[str, str], out: str | None = None, cache_dir: str | None = None, **options: Any
 ) -> None:
-    """Train on a folder of objects, then evaluate."""
+    """Train on a folder of data, then evaluate."""
+    from .._tasks import Classification, task_for_flags
     from ..datasets import ModelNetMultiView, locate_modelnet
-    from ..train import TrainConfig, train_run
+    from ..train import train_run
 
+    tree = Path(root).expanduser().absolute()
+    task = task_for_flags(options) or Classification
+    options.pop(task.flag or "", None)
+    download = options.pop("download", None) if task is Classification else None
+    if foreign := [flags[name] for name in options if not hasattr(task.config_type, name)]:
+        raise ValueError(f"Training for {task.name} takes no {', '.join(foreign)}. Leave that out.")
     if "model_options" in options:
         options["model_options"] = dict(options["model_options"])
-    if options.get("encoder") == "none":
-        options["encoder"] = None
-    tree = Path(root).expanduser().absolute()
     if download:
-        TrainConfig(**options)  # A wrong setting shows before the download.
+        task.config_type(**options)  # A wrong setting shows before the download.
         tree = locate_modelnet(tree, download, ModelNetMultiView.urls, log=True)
-    finished = train_run(tree, out or None, options, cache_dir=cache_dir)
-    if not finished.wrote:
+    config = task.configure(tree, options)
+    folder, metrics, wrote = train_run(tree, out or None, config, cache_dir=cache_dir)
+    if not wrote:
         return
-    task = finished.task
     for split, prefix in (("Validation", "val_"), ("Test", "")):
-        if scores := {
-            name: finished.metrics[prefix + name] for name in task.metrics if prefix + name in finished.metrics
-        }:
-            print(f"{split}: {task.summary(scores)}")
-    print(f"Saved in {finished.folder}")
+        if scores := {name: metrics[prefix + name] for name in config.task.metrics if prefix + name in metrics}:
+            print(f"{split}: {config.task.summary(scores)}")
+    print(f"Saved in {folder}")
 
 
 def evaluate(
@@ -59,19 +61,29 @@ def evaluate(
     accelerator: str = "auto",
 ) -> None:
     """Measure a run on the test split: its accuracy and retrieval mAP, or its own task's metrics."""
-    from .._tasks import task_of
-    from ..inference import Checkpoint, RunFolder, open_test_split, predict
+    from .._tasks import Classification, ViewTask, task_of
+    from ..inference import Checkpoint, RunFolder
 
     draw = _drawer(plot, "plot_confusion")
     checkpoint = Checkpoint.load(run, device=accelerator)
     task = task_of(checkpoint.model)
-    if plot and not task.needs_classes:
+    if plot and task is not Classification:
         raise ValueError("--plot draws a confusion matrix, but this model names no classes. Leave it out.")
-    dataset = open_test_split(checkpoint, RunFolder(run), root, views, cache_dir)
-    outputs, targets = predict(checkpoint.model, dataset, task=task)
-    print(f"Test: {task.summary(task.scores(outputs, targets))}")
+    if views is not None and not issubclass(task, ViewTask):
+        raise ValueError(f"A model for {task.name} takes no views. Leave out --views.")
+    if root is None:
+        if not (folder := RunFolder(run)).config.exists():
+            raise ValueError(f"There is no {folder.config} to say where the data is. Give the data's folder too.")
+        config = folder.read_config()
+        root = config["root"]
+        cache_dir = cache_dir or config["cache_dir"]
+        if not Path(root).is_dir():
+            raise ValueError(f"The run's data, {root}, is no longer there. Give its folder after the run's.")
+    judged = task.predict(checkpoint.model, checkpoint.test_split(root, views, cache_dir=cache_dir))
+    print(f"Test: {task.summary(task.scores(*judged))}")
     if plot:
-        draw(targets, outputs.logits.argmax(1), checkpoint.classes)
+        prediction, labels = judged
+        draw(labels, prediction.logits.argmax(1), checkpoint.classes)
 
 
 def predict(
@@ -171,17 +183,19 @@ def orient(
 ) -> None:
     """Give the rotation that stands each object upright, with a confidence."""
     from .. import inference
+    from .._tasks import require_meshes
+    from ._turned_copies import check_destination, write_turned
 
     draw = _drawer(plot, "plot_orientations")
     if out is not None:
-        inference.check_destination(Path(out).expanduser())
+        check_destination(Path(out).expanduser())
     checkpoint = inference.Checkpoint.load(run, device=accelerator)
     if out is not None or plot:
-        inference.require_meshes(checkpoint, "--plot" if out is None else "--out")
+        require_meshes(checkpoint, "--plot" if out is None else "--out")
     found = inference.orient(checkpoint, paths, progress=True, skip_bad=skip_bad)
     if out is not None:
         rotations = {path: rotation for path, (rotation, _) in found.items()}
-        inference.write_turned(rotations, [Path(path).expanduser() for path in paths], Path(out).expanduser())
+        write_turned(rotations, [Path(path).expanduser() for path in paths], Path(out).expanduser())
     has_cameras = any(isinstance(each, inference.Viewpoint) for each in found.values())
     rows = []
     for path, orientation in found.items():

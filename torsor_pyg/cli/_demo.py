@@ -9,11 +9,13 @@ from typing import NamedTuple
 import torch
 from scipy.spatial.transform import Rotation
 
+from .._tasks import outputs
 from ..datasets import write_shapes
-from ..inference import Checkpoint, orient, predict, write_turned
+from ..inference import Checkpoint, orient
 from ..plot import plot_orientations, plot_view_graph
 from ..train import TrainConfig, fit
 from ..transforms import RandomGauge
+from ._turned_copies import write_turned
 
 
 class Report(NamedTuple):
@@ -46,8 +48,8 @@ def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> Re
     recognition = fit(shapes, out, config)
     checkpoint = Checkpoint.load(out)
     test = checkpoint.test_split(shapes)
-    plain = predict(checkpoint.model, test)[0].logits
-    gauged = predict(checkpoint.model, checkpoint.test_split(shapes, transform=RandomGauge()))[0].logits
+    plain = outputs(checkpoint.model, test).logits
+    gauged = outputs(checkpoint.model, checkpoint.test_split(shapes, transform=RandomGauge())).logits
     chair = test[int((test.labels == test.classes.index("chair")).nonzero()[0])]
     plot_view_graph(chair).savefig(out / "views.png", dpi=120)
 

@@ -9,9 +9,8 @@ import torch
 import torch_geometric
 
 from .. import __version__
-from .._tasks import task_of
-from ..inference import Checkpoint, RunFolder, read_record
-from ..models import PretrainedEncoder, built_in_models, encoder_arguments, model_arguments, model_options
+from ..inference import Checkpoint, RunFolder, checkpoint_content
+from ..models import built_in_models, model_options
 from ..ops import describe_cpu
 
 
@@ -30,17 +29,15 @@ def describe_installation() -> dict[str, Any]:
 
 def describe_run(path: str) -> dict[str, Any]:
     checkpoint = Checkpoint.load(path)
-    metrics = RunFolder(path).metrics
-    arguments = model_arguments(checkpoint.model)
-    encoder = arguments.pop("encoder", None)
+    content = checkpoint_content(checkpoint)
+    run = RunFolder(path)
     return {
         "model": type(checkpoint.model).__name__,
-        "task": task_of(checkpoint.model).name,
+        "task": content["task"],
         "parameters": sum(parameter.numel() for parameter in checkpoint.model.parameters()),
-        "num_classes": len(checkpoint.classes),
-        **arguments,
-        **({"encoder": encoder_arguments(encoder)["name"]} if isinstance(encoder, PretrainedEncoder) else {}),
+        **content["config"],
+        **({"encoder": content["encoder"]["name"]} if content.get("encoder") else {}),
         "classes": ", ".join(checkpoint.classes),
         **checkpoint.views,
-        **(read_record(metrics) if Path(path).expanduser().is_dir() and metrics.exists() else {}),
+        **(run.read_metrics() if Path(path).expanduser().is_dir() and run.metrics.exists() else {}),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
-from .._tasks import augment, first_rotations, task_of
+from .._tasks import Objects, augment, first_rotations, outputs, task_of
 from ..models import Model
 from ..nn import correlate, rotation_peaks
 from ..reps import Rep
 from ._checkpoint import Checkpoint
-from ._evaluate import outputs
-from ._objects import Objects
 
 
 class Described(NamedTuple):
@@ -37,12 +35,13 @@ class _Describer(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
+        self.task: Any = task_of(model)
         self.irreps: Rep | None = None
 
     def forward(self, data: Data) -> _Rows:
         encoding = self.model.encode_views(data)
         output = self.model.head(encoding)
-        self.irreps, features = task_of(self.model).turning_features(self.model, encoding, output)
+        self.irreps, features = self.task.turning_features(self.model, encoding, output)
         if self.irreps is None:
             return _Rows(output.descriptor, output.descriptor[:, :0])
         return _Rows(output.descriptor, self.irreps.act(first_rotations(data).mT.to(features), features))

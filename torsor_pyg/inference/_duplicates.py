@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ._checkpoint import Checkpoint, require_meshes
+from .._tasks import Objects, Paths, require_meshes
+from ._checkpoint import Checkpoint
 from ._describe import Described, describe, guess_rotations
-from ._objects import Paths, normal_path
+from ._index import normal_path
 
 if TYPE_CHECKING:
     from ._surface import Surface
@@ -71,7 +72,7 @@ def find_duplicates(
             f"tolerance is a share of an object's width, from {MIN_TOLERANCE} to {MAX_TOLERANCE}, got {tolerance!r}."
         )
     require_meshes(checkpoint, "Finding duplicates")
-    objects = checkpoint._objects(paths, progress=progress, skip_bad=skip_bad)
+    objects = Objects(checkpoint, paths, progress=progress, skip_bad=skip_bad)
     # One file may have been named in two ways.
     objects.sources = sorted({normal_path(source.path): source for source in objects.sources}.values())
     search = _Search(describe(checkpoint, objects, mirrors=mirrors), tolerance, mirrors, any_size, progress)

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from .._options import check_count
+from .._tasks import Objects, Paths, each_path, outputs, refuse_unreadable
 from ..datasets import Source, hash_files
-from ._checkpoint import Checkpoint, checkpoint_content, require_checkpoint
-from ._evaluate import outputs
-from ._objects import Paths, each_path, normal_path, refuse_unreadable
+from ._checkpoint import Checkpoint, checkpoint_content
 from ._sharing import own_share, together
 from ._stored import load_stored, save_stored
 
@@ -28,13 +27,22 @@ class _Entry(NamedTuple):
 
 @dataclass(repr=False)
 class Index:
-    """Objects to search among.
+    r"""Objects to search among.
 
     Attributes:
         checkpoint: The model, which also describes the queries.
         paths: Each object's absolute path.
         descriptors: Unit vectors, one row for each.
         hashes: What the files of each object held when it was described, by its path, where that is known.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from torsor_pyg.models import MVCNN
+        >>> mesh = Path("wedge.obj")
+        >>> _ = mesh.write_text("v 0 0 0\nv 3 0 0\nv 0 2 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n")
+        >>> index = Index.build(Checkpoint(MVCNN(2), ["a", "b"], {"num_views": 2}), mesh)
+        >>> [match.name for match in index.search(mesh)[mesh]]
+        ['wedge.obj']
     """
 
     checkpoint: Checkpoint
@@ -56,7 +64,6 @@ class Index:
         distributed: bool = False,
     ) -> Self:
         """Describe every object at or below ``paths``. They need no classes. The options are those of `add`."""
-        require_checkpoint(checkpoint)
         index = cls(checkpoint, [], torch.zeros(0, 0))
         index.add(paths, progress=progress, skip_bad=skip_bad, distributed=distributed)
         return index
@@ -90,7 +97,7 @@ class Index:
         self, paths: Paths, progress: bool, skip_bad: bool, distributed: bool
     ) -> dict[tuple[int, Path], _Entry | None]:
         """This process's new and changed objects, by their number and path. One that could not be read has None."""
-        objects = self.checkpoint._objects(paths, progress=progress, skip_bad=skip_bad)
+        objects = Objects(self.checkpoint, paths, progress=progress, skip_bad=skip_bad)
         known = {normal_path(entry.path): entry.content for entry in self._entries()}
         places = {}
         contents = {}
@@ -135,9 +142,10 @@ class Index:
         A query that is in the index finds itself. ``skip_bad`` is as for `Checkpoint.predict`.
         """
         check_count("top", top)
-        found, prediction = self.checkpoint._apply(queries, skip_bad=skip_bad)
+        objects = Objects(self.checkpoint, queries, skip_bad=skip_bad)
+        descriptors = outputs(self.checkpoint.model, objects).descriptor
         results = {}
-        for query, descriptor in zip(found, prediction.descriptor, strict=True):
+        for query, descriptor in zip(objects.paths, descriptors, strict=True):
             similarity, order = (self.descriptors @ descriptor).clamp(-1, 1).sort(descending=True, stable=True)
             results[query] = {self.paths[i]: float(value) for i, value in zip(order[:top], similarity, strict=False)}
         return results
@@ -163,6 +171,11 @@ class Index:
         paths = list(map(Path, content["paths"]))
         hashes = dict(zip(paths, content["hashes"], strict=True)) if content["version"] >= 2 else None
         return cls(checkpoint, paths, content["descriptors"], hashes)
+
+
+def normal_path(path: Path) -> Path:
+    """Absolute, and without ``..``. Links are not followed, since each may stand for an object of its own."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 def _content(source: Source) -> str:

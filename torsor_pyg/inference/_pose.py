@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._tasks import Orienting, task_of
+from .._tasks import Objects, Orienting, Paths, outputs, require_meshes
 from ..nn import RotationDensity
-from ._checkpoint import Checkpoint, require_checkpoint, require_meshes
+from ._checkpoint import Checkpoint
 from ._describe import describe, guess_rotations
-from ._evaluate import outputs
-from ._objects import Paths
 
 
 class Orientation(NamedTuple):
@@ -68,9 +66,8 @@ def orient(
         progress: Show a progress bar when it takes a while.
         skip_bad: Leave out the objects that cannot be read, with a warning for each.
     """
-    require_checkpoint(checkpoint)
-    objects = checkpoint._objects(paths, progress=progress, skip_bad=skip_bad, apart=True)
-    if task_of(checkpoint.model) is not Orienting:
+    objects = Objects(checkpoint, paths, progress=progress, skip_bad=skip_bad, apart=True)
+    if not Orienting.owns(checkpoint.model):
         raise ValueError("This model was not trained to orient. Train one with --orient, or orient=True.")
     cameras = []
 
@@ -108,7 +105,7 @@ def align(checkpoint: Checkpoint, matches: Mapping[Path, Iterable[Path]]) -> dic
             raise ValueError(f"Alignment reads the meshes, but there is no file {path}. Restore it, or leave it out.")
     if not files:
         return {}
-    described = describe(checkpoint, checkpoint._objects(files))
+    described = describe(checkpoint, Objects(checkpoint, files))
     rows = {path: row for row, path in enumerate(described.paths)}
 
     results: dict[Path, dict[Path, Alignment]] = {query: {} for query in wanted}

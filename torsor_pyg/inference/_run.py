@@ -8,12 +8,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..datasets import MultiView
-from ..io import replacing
-from ._checkpoint import FILE_NAME, Checkpoint
-from ._stored import check_version
+import torch
 
-VERSION = 1
+from ..io import replacing
+from ._checkpoint import FILE_NAME
+from ._stored import check_version, load_plain
+
+_VERSIONS = {"config.json": 2, "metrics.json": 1}
+_RESUME_VERSION = 1
 
 Curves = list[dict[str, float]]
 
@@ -30,10 +32,34 @@ class RunFolder:
         self.curves = self.path / "metrics.csv"
         self.resume = self.path / "resume.ckpt"
 
+    def read_config(self) -> dict[str, Any]:
+        version, record = _read(self.config)
+        return _second_version(record) if version == 1 else record
+
+    def read_metrics(self) -> dict[str, Any]:
+        return _read(self.metrics)[1]
+
+    def write(self, path: Path, record: dict[str, Any]) -> None:
+        """Write the config or the metrics, as versioned JSON. A figure that is undefined is null."""
+        undefined = {key: None for key, value in record.items() if isinstance(value, float) and math.isnan(value)}
+        with replacing(path) as file:
+            file.write(json.dumps({"version": _VERSIONS[path.name], **record, **undefined}, indent=2).encode() + b"\n")
+
+    def write_resume(self, state: dict[str, Any]) -> None:
+        with replacing(self.resume) as file:
+            torch.save(state | {"version": _RESUME_VERSION}, file)
+
+    def read_resume(self) -> dict[str, Any]:
+        state = load_plain(self.resume)
+        if "objects" not in state:
+            raise ValueError(f"{self.resume} is damaged. Remove it, to train from the start.")
+        check_version(self.resume, state["version"], _RESUME_VERSION)
+        return state
+
     def write_curves(self, rows: Curves, metrics: tuple[str, ...]) -> None:
         """A row for each epoch, with a column for each of the task's metrics on the validation split."""
         text = io.StringIO()
-        writer = csv.DictWriter(text, ["epoch", "step", "loss", *(f"val_{name}" for name in metrics)])
+        writer = csv.DictWriter(text, dict.fromkeys([*rows[0], *(f"val_{name}" for name in metrics)]))
         writer.writeheader()
         writer.writerows(rows)
         with replacing(self.curves) as file:
@@ -52,14 +78,7 @@ class RunFolder:
             ) from None
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    """Write versioned JSON, in which a figure that is undefined is null."""
-    record = {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in record.items()}
-    with replacing(path) as file:
-        file.write(json.dumps({"version": VERSION, **record}, indent=2).encode() + b"\n")
-
-
-def read_record(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[int, dict[str, Any]]:
     try:
         record = json.loads(path.read_bytes())
         version = int(record.pop("version"))
@@ -67,20 +86,14 @@ def read_record(path: Path) -> dict[str, Any]:
         raise ValueError(
             f"{path} is damaged, or was not written by `torsor train`. Restore it, or remove it."
         ) from None
-    check_version(path, version, VERSION)
-    return record
+    check_version(path, version, _VERSIONS[path.name])
+    return version, record
 
 
-def open_test_split(
-    checkpoint: Checkpoint, run: RunFolder, root: str | None, views: int | None, cache_dir: str | None
-) -> MultiView:
-    """The test split of ``root``, which by default is the folder that the run was trained on."""
-    if root is None:
-        if not run.config.exists():
-            raise ValueError(f"There is no {run.config} to say where the data is. Give the data's folder too.")
-        config = read_record(run.config)
-        root = config["root"]
-        cache_dir = cache_dir or config["cache_dir"]
-        if not Path(root).is_dir():
-            raise ValueError(f"The run's data, {root}, is no longer there. Give its folder after the run's.")
-    return checkpoint.test_split(root, views, cache_dir=cache_dir)
+def _second_version(config: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 names no task. A run that lacks the settings for pictures used none of what they bring."""
+    task = "orientation" if config.get("orient") else "classification" if config.get("labels", True) else "no labels"
+    plain = {"masks": False, "unposed": False, "augmented_copies": 0, "native_encoder": False}
+    config = {"task": task, **plain, **config}
+    is_plain = all(config[name] == value for name, value in plain.items())
+    return config | {"defaults": plain} if is_plain else config

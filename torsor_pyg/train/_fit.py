@@ -1,28 +1,24 @@
-"""From a folder of objects to a run folder."""
+"""From a folder of data to a run folder."""
 
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lightning
 import torch
 from lightning.pytorch.loggers import Logger
 
-from .._tasks import Share, Task, TrainConfig, arguments_for_model, task_asked_for, task_of
-from ..datasets import Found, recipe_of
-from ..inference import Checkpoint, RunFolder, checkpoint_content, predict, write_record
-from ..models import Model, PretrainedEncoder, find_model
-from ._choice import Choice, as_given, for_flags
-from ._data import Splits, load_splits, survey
-from ._folder import claim, config_for, settings_of
+from .._tasks import RunConfig, Share, TrainConfig, in_evaluation
+from ..inference import Checkpoint, checkpoint_content
+from ._folder import Claim, claim, settings_of
 from ._module import Training
-from ._processes import Processes, evaluate_together, find_processes
+from ._processes import evaluate_together, find_processes
 from ._signals import resumable
-from ._start import begin
 from ._trainer import make_trainer, run
 
 AnyPath = str | os.PathLike[str]
@@ -34,38 +30,39 @@ class Finished(NamedTuple):
     folder: Path
     metrics: dict[str, float]
     wrote: bool
-    task: type[Task]
 
 
 def fit(
     root: str | os.PathLike[str],
     out: str | os.PathLike[str],
-    config: TrainConfig | None = None,
+    config: RunConfig | None = None,
     *,
     cache_dir: str | os.PathLike[str] | None = None,
     logger: Logger | None = None,
     progress: bool = True,
 ) -> dict[str, float]:
-    """Prepare the views, train, evaluate, and leave a run folder.
+    """Prepare the data, train, evaluate, and leave a run folder.
 
     Under ``torchrun`` or ``srun`` the processes share the work. SIGTERM ends the program with the status 143.
 
     Args:
-        root: A folder of classes that hold meshes, photographs or numbered pictures. To orient, or to learn
-            without labels, any folder of such objects.
+        root: The data. For a `TrainConfig`, that is a folder of meshes, photographs or numbered pictures.
         out: The run folder. An unfinished run with the same settings and data is resumed. Any other run is refused,
             and so is a folder that another process is training into.
-        config: The settings.
-        cache_dir: Where the views are kept. The default is ``root/processed``.
+        config: The settings, whose class chooses the task.
+        cache_dir: Where the prepared data is kept. The default is ``root/processed``.
         logger: A Lightning logger, which gets the settings and what ``metrics.csv`` does.
         progress: Show progress bars.
 
     Returns:
-        What ``metrics.json`` holds: ``accuracy`` and ``map`` on the test split and ``val_accuracy`` and ``val_map``
-        on the validation split, in percent, and the ``seconds`` that this call took. Orientation and learning
-        without labels have metrics of their own in place of those.
+        What ``metrics.json`` holds: the task's metrics on the test split, such as ``accuracy`` and ``map``, the same
+        with ``val_`` in front on the validation split, and the ``seconds`` that this call took.
+
+    Example:
+        >>> config = TrainConfig(model="mvcnn", minutes=10)
+        >>> fit("data/ModelNet10", "runs/quick", config)["accuracy"]  # doctest: +SKIP
     """
-    if not isinstance(config, TrainConfig | None) or not isinstance(logger, Logger | None):
+    if not isinstance(config, RunConfig | None) or not isinstance(logger, Logger | None):
         raise ValueError(
             f"config must be a TrainConfig, and logger one Lightning logger. Got {config!r} and {logger!r}."
         )
@@ -76,65 +73,56 @@ def fit(
 def train_run(
     root: AnyPath,
     out: AnyPath | None,
-    settings: TrainConfig | Mapping[str, Any],
+    config: RunConfig,
     *,
     cache_dir: AnyPath | None = None,
     logger: Logger | None = None,
     progress: bool = True,
 ) -> Finished:
-    """`fit`, which also finds a folder under ``runs`` if ``out`` is None, and takes the command's flags as settings."""
+    """`fit`, which also finds a folder under ``runs`` if ``out`` is None."""
     start = time.perf_counter()
     root = Path(root).expanduser().absolute()
     out = None if out is None else Path(out).expanduser()
     cache = None if cache_dir is None else str(Path(cache_dir).expanduser().absolute())
     processes = find_processes()
     progress = progress and processes.is_first
-    objects, choice = _choose(root, settings, progress)
-    trainer = make_trainer(choice.new, processes, logger=logger, progress=progress)
-    device = trainer.strategy.root_device
+    trainer = make_trainer(config, processes, logger=logger, progress=progress)
+    share = Share(processes.rank, processes.size, trainer.strategy.root_device)
 
-    with _shared_claim(trainer, out, root, choice) as folder, resumable(folder.path):
-        config = config_for(folder, choice)
-        task, splits = _prepare(root, objects, config, cache, device, progress)
-        checkpoint = Checkpoint(task.model, splits.training.classes if task.needs_classes else [], splits.views)
+    with _shared_claim(trainer, out, root, config) as (folder, defaults), resumable(folder.path):
+        config = replace(config, **defaults)
+        torch.manual_seed(config.seed)
+        course = config.task.prepare(root, config, share, cache_dir=cache, log=progress)
+        checkpoint = Checkpoint(course.task.model, list(course.classes), dict(course.inputs))
         checkpoint_content(checkpoint)  # A model that could not be saved is refused before it is trained.
-        batches = task.batches(splits.training, Share(processes.rank, processes.size, device))
-        module = Training(task, batches, splits.validation, folder, processes)
+        module = Training(course, folder, processes)
         if processes.is_first:
-            write_record(folder.config, {"root": str(root), "cache_dir": cache, **settings_of(config)})
+            record = {"root": str(root), "cache_dir": cache, **settings_of(config), "defaults": defaults}
+            folder.write(folder.config, record)
         if logger:
             logger.log_hyperparams(settings_of(config))
 
         if config.compile and progress:
             print("The first steps compile the model, which can take some minutes.", file=sys.stderr)
-        if config.epochs:
+        if config.epochs != 0:
             run(trainer, module)
-        metrics = _final_metrics(module, splits, processes)
+        metrics = _final_metrics(module.to(share.device))
         metrics["seconds"] = time.perf_counter() - start
         if processes.is_first:
             checkpoint.save(folder.model)
-            write_record(folder.metrics, metrics)
+            folder.write(folder.metrics, metrics)
             folder.resume.unlink(missing_ok=True)
-    return Finished(folder.path, metrics, processes.is_first, type(task))
-
-
-def _choose(root: Path, settings: TrainConfig | Mapping[str, Any], progress: bool) -> tuple[Found, Choice]:
-    if isinstance(settings, TrainConfig):
-        return survey(root, settings), as_given(settings)
-    # Whether these settings need an encoder that was not named shows only once the objects are known.
-    apart = ("epochs", "freeze_encoder")
-    objects = survey(root, TrainConfig(**{name: value for name, value in settings.items() if name not in apart}))
-    return objects, for_flags(settings, objects.kind, log=progress)
+    return Finished(folder.path, metrics, processes.is_first)
 
 
 @contextmanager
-def _shared_claim(trainer: lightning.Trainer, out: Path | None, root: Path, choice: Choice) -> Iterator[RunFolder]:
+def _shared_claim(trainer: lightning.Trainer, out: Path | None, root: Path, config: RunConfig) -> Iterator[Claim]:
     """The first process claims the folder, and tells the others which it is, or why there is none."""
     with ExitStack() as held:
-        outcome: RunFolder | Exception | None = None
+        outcome: Claim | Exception | None = None
         if trainer.is_global_zero:
             try:
-                outcome = held.enter_context(claim(out, root, choice))
+                outcome = held.enter_context(claim(out, root, config))
             except (ValueError, OSError) as error:
                 outcome = error
         outcome = trainer.strategy.broadcast(outcome)
@@ -144,39 +132,14 @@ def _shared_claim(trainer: lightning.Trainer, out: Path | None, root: Path, choi
         yield outcome
 
 
-def _prepare(
-    root: Path, objects: Found, config: TrainConfig, cache: str | None, device: torch.device, progress: bool
-) -> tuple[Task, Splits]:
-    native = config.native_encoder
-    if native is None:
-        native = objects.kind.is_pictures or not config.epochs
-    encoder = PretrainedEncoder(config.encoder, frozen=config.freeze_encoder, native=native) if config.encoder else None
-    splits = load_splits(root, config, cache, log=progress, objects=objects)
-    torch.manual_seed(config.seed)
-    model = build_model(config, splits, encoder)
-    model.to(device)
-    if config.freeze_encoder:
-        splits = splits._replace(
-            training=splits.training.with_features(encoder), validation=splits.validation.with_features(encoder)
-        )
-    task = task_of(model)(model, config)
-    begin(task, splits.training)
-    return task, splits
-
-
-def build_model(config: TrainConfig, splits: Splits, encoder: PretrainedEncoder | None = None) -> Model:
-    arguments = arguments_for_model(config, recipe_of(splits.training), encoder)
-    return task_asked_for(config).build(find_model(config.model), splits.training.classes, arguments)
-
-
-def _final_metrics(module: Training, splits: Splits, processes: Processes) -> dict[str, float]:
-    task = module.objective
-    outputs, _ = predict(task.model, splits.training[:8], task=type(task))
-    if not all(values.isfinite().all() for values in outputs):
-        raise ValueError("The training diverged: the model's outputs are not finite. Lower the learning rate.")
-    metrics = {} if splits.test is None else evaluate_together(task, splits.test, processes)
-    if not module.curves and len(splits.validation):
-        scores = evaluate_together(task, splits.validation, processes)
+def _final_metrics(module: Training) -> dict[str, float]:
+    course = module.course
+    with in_evaluation(course.task) as device:
+        if not course.task(module.batches[0].to(device)).isfinite():
+            raise ValueError("The training diverged: the model's outputs are not finite. Lower the learning rate.")
+    metrics = evaluate_together(course.task, course.test, module.processes) if len(course.test) else {}
+    if not module.curves and len(course.validation):
+        scores = evaluate_together(course.task, course.validation, module.processes)
         return metrics | {f"val_{name}": value for name, value in scores.items()}
     last = module.curves[-1] if module.curves else {}
     return metrics | {key: value for key, value in last.items() if key.startswith("val_")}

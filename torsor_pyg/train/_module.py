@@ -1,7 +1,9 @@
 """The training loop's hooks."""
 
+import functools
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,14 +12,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._tasks import RandomBatches, Task
-from ..datasets import MultiView, fingerprints
-from ..inference import RunFolder, check_version
+from .._tasks import Course, Share
+from ..inference import RunFolder
 from ._muon import Muon
 from ._processes import Processes, evaluate_together
 from ._statistics import estimate_statistics
 
-RESUME_VERSION = 1
 _STATISTICS_BATCHES = 32
 _SETTLED_STEPS = 200  # From here on, the running statistics are near enough to validate with.
 _MAX_WORKERS = 8
@@ -38,34 +38,52 @@ class _StepsOfEpoch(torch.utils.data.Sampler[int]):
         return iter(range(first, first + self.steps))
 
 
-class Training(lightning.LightningModule):
-    """Trains, validates some twenty times, and after each epoch leaves its curves and a state to resume from."""
+class _Batches(torch.utils.data.Dataset[Data]):
+    """A course's batches, by the numbers of their steps."""
 
-    def __init__(
-        self, task: Task, batches: RandomBatches, validation: MultiView, folder: RunFolder, processes: Processes
-    ) -> None:
+    def __init__(self, course: Course, share: Share) -> None:
+        self.batch = course.batch
+        self.seeds = functools.partial(share.seeds, course.task.config.seed)
+
+    def __getitem__(self, step: int) -> Data:
+        torch.default_generator.manual_seed(self.seeds(step)[1])
+        return self.batch(step)
+
+
+class Training(lightning.LightningModule):
+    """Trains, validates now and then, and after each epoch leaves its curves and a state to resume from."""
+
+    def __init__(self, course: Course, folder: RunFolder, processes: Processes) -> None:
         super().__init__()
-        self.objective = task  # Resume files know the weights under this name.
-        self.batches = batches
-        self.validation = validation
+        self.objective = course.task  # Resume files know the weights under this name.
+        self.config = course.task.config
+        self.course = course
+        self.batches = _Batches(course, Share(processes.rank))
         self.folder = folder
         self.processes = processes
-        self.epochs = task.config.epochs
-        self.objects = [batches.dataset.classes, batches.dataset.labels.tolist()]
-        self.fingerprints = [list(fingerprint) for fingerprint in fingerprints(batches.dataset)]
+        self.fingerprints = [list(fingerprint) for fingerprint in course.fingerprints]
         self.losses: list[Tensor] = []
         self.curves: list[dict[str, float]] = []
-        self.loss_of: Callable[[Data], Tensor] = task.__call__
-        if task.config.compile:
-            mode = "reduce-overhead" if batches.share.device.type == "cuda" else None
-            self.loss_of = torch.compile(task.__call__, dynamic=False, mode=mode)
+        self.minutes = 0.0  # Spent so far, by all processes, if the run has a limit.
+        self.loss_of: Callable[[Data], Tensor] = course.task.__call__
+
+    def share_done(self, step: float, minutes: float) -> float:
+        """Of the steps or of the minutes, whichever will run out first."""
+        steps = (self.config.epochs or math.inf) * self.course.steps
+        return min(1, max(step / steps, minutes / (self.config.minutes or math.inf)))
+
+    def on_fit_start(self) -> None:
+        self.origin = time.process_time() / 60 - self.minutes / self.processes.size
+        if self.config.compile:
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            self.loss_of = torch.compile(self.loss_of, dynamic=False, mode=mode)
 
     def train_dataloader(self) -> Any:
         workers = self.count_workers()
         return torch.utils.data.DataLoader(
             self.batches,
             batch_size=None,
-            sampler=_StepsOfEpoch(lambda: len(self.curves), self.batches.steps),
+            sampler=_StepsOfEpoch(lambda: len(self.curves), self.course.steps),
             collate_fn=_unchanged,
             num_workers=workers,
             persistent_workers=workers > 0,
@@ -73,38 +91,55 @@ class Training(lightning.LightningModule):
         )
 
     def count_workers(self) -> int:
-        """Loader workers serve only a GPU that has no room for the views."""
-        if self.batches.store.device == self.batches.share.device:
-            return 0
-        return max(1, min(_MAX_WORKERS, (os.cpu_count() or 1) // self.processes.size - 1))
+        cores = (os.cpu_count() or 1) // self.processes.size
+        return max(1, min(_MAX_WORKERS, cores - 1)) if self.course.workers else 0
 
     def transfer_batch_to_device(self, batch: Data, device: torch.device, dataloader_idx: int = 0) -> Data:
         return batch.to(device, non_blocking=device.type == "cuda")
 
     def training_step(self, batch: Data, index: int) -> Tensor:
-        torch.manual_seed(self.batches.dropout_seed(self.current_epoch * self.batches.steps + index))
+        if self.config.minutes:
+            self._read_clock()
+        torch.manual_seed(self.batches.seeds(self.current_epoch * self.course.steps + index)[0])
         loss = self.loss_of(batch)
         self.losses.append(loss.detach().clone())  # It is read once an epoch, so that no step waits for a GPU.
         return loss
 
+    def _read_clock(self) -> None:
+        """All processes get the same reading, so that they keep one learning rate and stop at one step."""
+        self.minutes = time.process_time() / 60 - self.origin
+        if self.processes.size > 1:
+            own = torch.tensor(self.minutes, device=self.device)
+            self.minutes = float(self.trainer.strategy.reduce(own, reduce_op="sum"))
+        self.trainer.should_stop = self.minutes >= self.config.minutes
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.objective.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), self.objective.clip)
+
     def on_train_epoch_end(self) -> None:
-        epoch = self.current_epoch + 1
-        step = epoch * self.batches.steps
+        task = self.objective
+        last = self.curves[-1] if self.curves else {"step": 0}
+        step = int(last["step"]) + len(self.losses)
         figures = {"loss": self._mean_loss(step)}
-        validating = len(self.validation) > 0 and (self.epochs - epoch) % max(1, self.epochs // 20) == 0
-        if epoch == self.epochs or (validating and step < _SETTLED_STEPS):
-            count = min(self.batches.steps, _STATISTICS_BATCHES)
-            estimate_statistics(self.objective.model, (self.batches[i].to(self.device) for i in range(count)))
+        before = self.share_done(last["step"], last.get("minutes", 0))
+        done = self.share_done(step, self.minutes)
+        is_due = int(task.validations * done) > int(task.validations * before)
+        validating = is_due and len(self.course.validation) > 0
+        if done == 1 or (validating and step < _SETTLED_STEPS):
+            count = min(self.course.steps, _STATISTICS_BATCHES)
+            estimate_statistics(task, (self.batches[i].to(self.device) for i in range(count)))
         if validating:
-            scores = evaluate_together(self.objective, self.validation, self.processes)
+            scores = evaluate_together(task, self.course.validation, self.processes)
             figures |= {f"val_{name}": value for name, value in scores.items()}
 
-        self.curves.append({"epoch": epoch, "step": step, **figures})
-        self.trainer.progress_bar_metrics.update({k: v for k, v in figures.items() if not math.isnan(v)})
+        clock = {"minutes": self.minutes} if self.config.minutes else {}
+        self.curves.append({"epoch": self.current_epoch + 1, "step": step, **clock, **figures})
+        self.trainer.progress_bar_metrics.update({k: v for k, v in (clock | figures).items() if not math.isnan(v)})
         for logger in self.loggers:
             logger.log_metrics(figures, self.global_step)
         if self.processes.is_first:
-            self.folder.write_curves(self.curves, self.objective.metrics)
+            self.folder.write_curves(self.curves, task.metrics)
         self.trainer.save_checkpoint(self.folder.resume)
 
     def _mean_loss(self, step: int) -> float:
@@ -119,29 +154,31 @@ class Training(lightning.LightningModule):
         return float(losses.mean())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["version"] = RESUME_VERSION
-        checkpoint["objects"] = self.objects
+        checkpoint["objects"] = self.course.layout
         checkpoint["fingerprints"] = self.fingerprints
         checkpoint["curves"] = self.curves
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_version(self.folder.resume, checkpoint["version"], RESUME_VERSION)
-        # A file from release 0.1 has no fingerprints, so only its classes and their sizes can be compared.
+        # A file that has no fingerprints is compared by its layout alone.
         change = _first_change(checkpoint.get("fingerprints", self.fingerprints), self.fingerprints)
-        if change or checkpoint["objects"] != self.objects:
+        if change or checkpoint["objects"] != self.course.layout:
             raise ValueError(
                 f"The data has changed since the run in {self.folder.path} began: {change or 'its classes differ'}. "
                 "Restore it, or train into another folder."
             )
         self.curves = checkpoint["curves"]
+        self.minutes = self.curves[-1].get("minutes", 0.0)
+        self.trainer.should_stop = self.share_done(0, self.minutes) == 1
 
     def configure_optimizers(self) -> Any:
-        optimizer = Muon(self.objective, self.objective.config.lr)
-        steps = self.epochs * self.batches.steps
-        # A short warm-up, a plateau, then a straight line to zero. So the last weights are the ones to keep.
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / (0.05 * steps), 1, (1 - step / steps) / 0.7)
-        )
+        def rate(step: int) -> float:
+            """A short warm-up, a plateau, then a straight line to zero. So the last weights are the ones to keep."""
+            return min(
+                self.share_done(step + 1, self.minutes) / 0.05, 1, (1 - self.share_done(step, self.minutes)) / 0.7
+            )
+
+        optimizer = self.objective.make_optimizer() or Muon(self.objective, self.config.lr)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 

@@ -1,15 +1,14 @@
 """Several processes, as ``torchrun`` or SLURM's ``srun`` starts them."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment, SLURMEnvironment
 from torch import distributed
 
-from .._tasks import Task
-from ..datasets import MultiView
-from ..inference import join_outputs, predict
+from .._tasks import Task, join
 
 
 class Processes(NamedTuple):
@@ -94,15 +93,14 @@ class Cluster(ClusterEnvironment):
         """The launcher has decided it."""
 
 
-def evaluate_together(task: Task, dataset: MultiView, processes: Processes) -> dict[str, float]:
+def evaluate_together(task: Task, dataset: Sequence[Any], processes: Processes) -> dict[str, float]:
     """The task's scores, with the work shared out. Each object counts once, where a sampler would pad the shares."""
     model = task.model
     if processes.size == 1:
-        return task.scores(*predict(model, dataset, task=type(task)))
+        return task.scores(*task.predict(model, dataset))
     for buffer in model.buffers():  # Each process has kept batch statistics of its own.
         distributed.broadcast(buffer, 0)
     share = dataset[processes.rank :: processes.size]
     shares: list[Any] = [None] * processes.size
-    distributed.all_gather_object(shares, predict(model, share, task=type(task)) if len(share) else None)
-    outputs, targets = zip(*filter(None, shares), strict=True)
-    return task.scores(join_outputs(outputs), torch.cat(targets))
+    distributed.all_gather_object(shares, task.predict(model, share) if len(share) else None)
+    return task.scores(*join([share for share in shares if share is not None]))

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-import torch
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from .._tasks import TrainConfig
-from ..inference import choose_device, load_plain
-from ..io import replacing
+from .._tasks import RunConfig
+from ..inference import RunFolder, choose_device
 from ._module import Training
 from ._processes import Cluster, Processes
 from ._signals import StopAtOnce
@@ -27,12 +25,14 @@ class _WholeFiles(TorchCheckpointIO):
     """Lightning writes to the system's temp folder first, and from another file system copies over the old file."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+        RunFolder(Path(path).parent).write_resume(checkpoint)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return RunFolder(Path(path).parent).read_resume()
 
 
 def make_trainer(
-    config: TrainConfig,
+    config: RunConfig,
     processes: Processes,
     *,
     logger: Logger | None = None,
@@ -45,13 +45,13 @@ def make_trainer(
         with _quiet():
             trainer = lightning.Trainer(
                 accelerator=accelerator,
-                strategy="ddp" if processes.size > 1 else "auto",
+                strategy="ddp_find_unused_parameters_true" if processes.size > 1 else "auto",
                 devices=[processes.device] if accelerator in ("cuda", "gpu") else 1,
                 num_nodes=processes.size,
                 plugins=[Cluster(processes), _WholeFiles()],
                 use_distributed_sampler=False,
                 precision=config.precision,
-                max_epochs=config.epochs,
+                max_epochs=-1 if config.epochs is None else config.epochs,
                 logger=logger or False,
                 callbacks=[StopAtOnce(), *callbacks, *([TQDMProgressBar(refresh_rate=10)] if progress else [])],
                 enable_checkpointing=False,
@@ -68,11 +68,8 @@ def make_trainer(
 def run(trainer: lightning.Trainer, module: Training) -> None:
     """Train, from where an earlier attempt stopped if there was one."""
     state = module.folder.resume
-    if state.exists() and "objects" not in load_plain(state):
-        raise ValueError(f"{state} is damaged. Remove it, to train from the start.")
     with _quiet():
         trainer.fit(module, ckpt_path=state if state.exists() else None, weights_only=True)
-    module.to(trainer.strategy.root_device)
 
 
 @contextmanager

@@ -13,11 +13,11 @@ from benchmarks.views.poses.entries import Entry
 from benchmarks.views.poses.ideas import IDEAS
 from benchmarks.views.study import arms as study
 from benchmarks.views.study.corruptions import occlusion
-from torsor_pyg._tasks import Share, Task, task_asked_for
+from torsor_pyg._tasks import Share, ViewTask
+from torsor_pyg._tasks._splits import Splits, load_splits
+from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.datasets import MultiView
 from torsor_pyg.inference import Checkpoint
-from torsor_pyg.train._data import Splits, load_splits
-from torsor_pyg.train._fit import build_model
 from torsor_pyg.train._muon import Muon
 from torsor_pyg.train._statistics import estimate_statistics
 
@@ -34,7 +34,7 @@ def run_entry(entry: Entry, data: Path, runs: Path) -> dict[str, Any]:
     return {"steps": steps, "scores": rounded}
 
 
-def build(entry: Entry, splits: Splits) -> Task:
+def build(entry: Entry, splits: Splits) -> ViewTask:
     config = entry.config
     if entry.arm == "transformer":
         model = study.ViewTransformer(splits.training.num_classes)
@@ -45,7 +45,7 @@ def build(entry: Entry, splits: Splits) -> Task:
             layer.conv = study._OwnFeatures(layer.conv.irreps_in, layer.conv.irreps_out)
     if entry.is_idea:
         return IDEAS[entry.job][entry.arm].task(model, config)
-    return task_asked_for(config)(model, config)
+    return config.task(model, config)
 
 
 def run_network(entry: Entry, splits: Splits, held: MultiView, out: Path) -> tuple[int, dict[str, float]]:
@@ -54,7 +54,7 @@ def run_network(entry: Entry, splits: Splits, held: MultiView, out: Path) -> tup
     change = occlusion(scoring.HIDDEN) if entry.job == "occlusion" else lambda batch: batch
 
     def loss_of(step: int) -> Tensor:
-        torch.manual_seed(batches.dropout_seed(step))
+        torch.manual_seed(Share().seeds(entry.config.seed, step)[0])
         return task(change(batches[step]))
 
     steps = train_for(60 * entry.core_minutes, task, Muon(task, entry.config.lr), loss_of, out / "state.pt")

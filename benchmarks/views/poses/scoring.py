@@ -8,7 +8,7 @@ from torsor_pyg._tasks import Task
 from torsor_pyg._tasks._orientation import orientation_scores
 from torsor_pyg._tasks._typed import Truth
 from torsor_pyg.datasets import MultiView
-from torsor_pyg.inference import evaluate, predict
+from torsor_pyg.inference import evaluate
 from torsor_pyg.nn import RotationDensity, RotationDensityLoss
 from torsor_pyg.transforms import RandomGauge
 
@@ -33,7 +33,7 @@ def by_symmetry(found: Tensor, true: Tensor, confidence: Tensor, dataset: MultiV
 
 
 def score_orientation(task: Task, dataset: MultiView) -> dict[str, float]:
-    outputs, targets = predict(task.model, dataset, task=type(task))
+    outputs, targets = task.predict(task.model, dataset)
     found, confidence = RotationDensity.mode(outputs.density)
     true = Truth.unpack(targets).rotation
     scores = by_symmetry(found, true, confidence, dataset)
@@ -41,13 +41,13 @@ def score_orientation(task: Task, dataset: MultiView) -> dict[str, float]:
 
     chosen = torch.randperm(len(dataset))[:GAUGED_OBJECTS]
     gauged = [RandomGauge()(dataset[index]) for index in chosen.tolist()]
-    turned, _ = RotationDensity.mode(predict(task.model, gauged, task=type(task))[0].density)
+    turned, _ = RotationDensity.mode(task.predict(task.model, gauged)[0].density)
     gauges = torch.stack([data.gauge[0] for data in gauged])
     return scores | {"worst_gauge_error": float((gauges @ turned - found[chosen]).abs().max())}
 
 
 def score_no_labels(task: Task, dataset: MultiView) -> dict[str, float]:
-    outputs, targets = predict(task.model, dataset, task=type(task))
+    outputs, targets = task.predict(task.model, dataset)
     scores = task.scores(outputs, targets)
     for name, objects in groups(dataset).items():
         rows = objects.repeat_interleave(len(targets) // len(dataset))

@@ -13,6 +13,8 @@ from torch_geometric.utils import scatter, to_dense_batch
 
 from torsor_pyg._graphs._forest import frames_to_root, spanning_forest
 from torsor_pyg._tasks import Classification
+from torsor_pyg._tasks._splits import Splits
+from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.groups import get_group
 from torsor_pyg.models import WIDTH, CellModel, Encoding
 from torsor_pyg.models._cell_model import ViewSummary
@@ -20,8 +22,6 @@ from torsor_pyg.nn import AlignedTripletLoss, Linear
 from torsor_pyg.nn._views._cells import Cells
 from torsor_pyg.reps import Rep
 from torsor_pyg.train import TrainConfig
-from torsor_pyg.train._data import Splits
-from torsor_pyg.train._fit import build_model
 
 SEEDS, EPOCHS, WEIGHTS = (0, 1, 2), 8, (0.0, 0.03, 0.3, 3.0)
 ARMS: dict[str, dict[str, Any]] = {

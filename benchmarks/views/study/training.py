@@ -9,11 +9,13 @@ import torch
 
 from benchmarks.views.study.arms import Run
 from benchmarks.views.study.corruptions import TRAINING_NOISE, image_noise
-from torsor_pyg._tasks import RandomBatches
+from torsor_pyg._tasks import Course
+from torsor_pyg._tasks._batches import RandomBatches
+from torsor_pyg._tasks._splits import Splits, load_splits
+from torsor_pyg.datasets import fingerprints
 from torsor_pyg.datasets._multi_view import MultiView
 from torsor_pyg.datasets._tree import hold_out
 from torsor_pyg.inference import RunFolder, evaluate
-from torsor_pyg.train._data import Splits, load_splits
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._processes import Processes
 from torsor_pyg.train._trainer import make_trainer, run as run_trainer
@@ -62,7 +64,8 @@ def train(run: Run, data: Path, runs: Path) -> dict[str, Any]:
     batches.roll = run.part != "icosahedral"  # A quarter turn leaves that rig, so none of its arms gets one.
     watchers = [Convergence(validation)] if run.part.startswith("sweep") else []
     start = time.process_time()
-    module = Training(objective, batches, validation[:0], RunFolder(out), Processes())
+    course = Course(objective, batches.__getitem__, batches.steps, (), (), fingerprints(training))
+    module = Training(course, RunFolder(out), Processes())
     run_trainer(make_trainer(run.config, Processes(), callbacks=watchers), module)
     torch.save(objective.state_dict(), out / "weights.pt")
     return {

@@ -7,7 +7,6 @@ from pathlib import Path
 from torch import Tensor
 
 from ..io import WRITERS, read_arrays, write_arrays
-from ._objects import normal_path
 
 
 def check_destination(out: Path) -> None:
@@ -19,14 +18,16 @@ def check_destination(out: Path) -> None:
 def write_turned(rotations: Mapping[Path, Tensor], given: Sequence[Path], out: Path) -> None:
     """Write each mesh, turned about its origin, at its place below the folder that all the ``given`` paths share."""
     check_destination(out)
-    shared = os.path.commonpath([normal_path(path if path.is_dir() else path.parent) for path in given])
+    shared = os.path.commonpath(
+        [os.path.normpath((path if path.is_dir() else path.parent).absolute()) for path in given]
+    )
     copies: dict[str, tuple[Path, Path]] = {}
     for path in rotations:
-        copy = out / normal_path(path).relative_to(shared)
+        copy = out / os.path.relpath(path, shared)
         if copy.suffix.lower() not in WRITERS:
             copy = copy.with_name(f"{copy.name}.ply")
         other, _ = copies.setdefault(str(copy).casefold(), (path, copy))
-        if normal_path(other) != normal_path(path):
+        if not other.samefile(path):
             raise ValueError(f"The copies of {other} and {path} would have one name on some systems. Rename one.")
     for path, copy in copies.values():
         pos, face = read_arrays(path)

@@ -12,7 +12,9 @@ import torch
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
-from ..datasets import Recipe, Source, find_objects
+from ..datasets import Recipe, Source, find_objects, make_recipe
+from ._base import Trained, task_of
+from ._view_task import ViewTask
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -22,9 +24,19 @@ def each_path(paths: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in given]
 
 
-def normal_path(path: Path) -> Path:
-    """Absolute, and without ``..``. Links are not followed, since each may stand for an object of its own."""
-    return Path(os.path.normpath(path.absolute()))
+def recipe_for(checkpoint: object) -> Recipe:
+    """How objects become the views that a checkpoint's model takes."""
+    if not isinstance(checkpoint, Trained):
+        raise ValueError(f"Expected a Checkpoint, got a {type(checkpoint).__name__}. Pass Checkpoint.load(run).")
+    if not issubclass(task := task_of(checkpoint.model), ViewTask):
+        raise ValueError(f"This needs a model of objects' views, and this one was trained for {task.name}.")
+    task.check_model(checkpoint)
+    return make_recipe(checkpoint.views)
+
+
+def require_meshes(checkpoint: Trained, what: str) -> None:
+    if (recipe := recipe_for(checkpoint)).is_pictures:
+        raise ValueError(f"{what} needs a model of meshes, and this one takes {recipe.description}.")
 
 
 class Objects:
@@ -38,7 +50,10 @@ class Objects:
         paths: The objects whose graphs have been given so far.
     """
 
-    def __init__(self, recipe: Recipe, paths: Paths, *, progress: bool, skip_bad: bool, apart: bool = False) -> None:
+    def __init__(
+        self, checkpoint: Trained, paths: Paths, *, progress: bool = False, skip_bad: bool = False, apart: bool = False
+    ) -> None:
+        recipe = recipe_for(checkpoint)
         found = (recipe.select(find_objects(path, type(recipe)).sources, queries=True) for path in each_path(paths))
         if apart:
             found = ([part for source in some for part in recipe.apart(source)] for some in found)

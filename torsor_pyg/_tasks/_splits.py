@@ -1,0 +1,67 @@
+"""The splits of a folder of any kind."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..datasets import (
+    Found,
+    MultiView,
+    find_objects,
+    has_test_folder,
+    hold_out,
+    kind_asked_for,
+    make_recipe,
+    settled_views,
+)
+from ._config import TrainConfig, view_options
+
+
+class Splits(NamedTuple):
+    """The training objects, with many stored views to draw from, the others, and the recipe of their views."""
+
+    training: MultiView
+    validation: MultiView
+    test: MultiView | None
+    views: dict[str, Any]
+
+
+def survey(root: Path, config: TrainConfig) -> Found:
+    options = view_options(config)
+    return find_objects(root, kind_asked_for(options), options)
+
+
+def load_splits(
+    root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool, objects: Found | None = None
+) -> Splits:
+    options = view_options(config)
+    kind, found = objects or survey(root, config)
+    views = kind.evaluation_views(options)
+    recipe = make_recipe(views | make_recipe(views).training_views(options))
+    task: Any = config.task
+    loose = not task.needs_classes
+    shared: dict[str, Any] = {"found": found, "loose": loose, "basis": loose, "cache_dir": cache_dir, "log": log}
+    dataset = MultiView(root, True, recipe, **shared)
+    views |= settled_views(dataset)
+    task.check_data(dataset)
+    test = None
+    if config.test and (task.needs_classes or has_test_folder(root, found)):
+        test = MultiView(root, False, make_recipe(views), **shared)
+
+    held = hold_out(dataset.paths, dataset.labels, config.validation)
+    if config.validation and config.epochs != 0 and not held.any():
+        warnings.warn(
+            f"The {'folder is' if loose else 'classes are'} too small to hold out any object, so there is no "
+            "validation split. Raise its share (--validation).",
+            stacklevel=2,
+        )
+    if log:  # A folder that is laid out otherwise than expected shows here first.
+        counts = [f"{name!r} ({int((dataset.labels == i).sum())})" for i, name in enumerate(dataset.classes)]
+        classes = f" in {len(counts)} classes: {', '.join(counts[:12])}{', ...' * (len(counts) > 12)}"
+        print(
+            f"Found {len(dataset)} training and {len(test) if test else 'no'} test objects ({kind.kind})"
+            f"{classes * task.needs_classes}",
+            file=sys.stderr,
+        )
+    return Splits(dataset[~held], dataset[held].fixed_views(dataset.num_views), test, views)
