@@ -17,6 +17,15 @@ def working_precision(x: Tensor) -> Tensor:
     return x.to(working_dtype(x))
 
 
+def refuse_complex(name: str, value: object) -> None:
+    """A cast would drop the imaginary part."""
+    if isinstance(value, Tensor) and value.is_complex():
+        raise ValueError(
+            f"{name} is complex, but the library works on real numbers. torsor_pyg.potentials.from_complex converts "
+            "the elements and the features of the groups U<n> and SU<n>. A phase on each edge is a potential in U1."
+        )
+
+
 def in_float64(x: Tensor) -> Tensor:
     """On its own device, or on the CPU in place of Apple's GPU, which has no float64."""
     return (x.cpu() if x.is_mps else x).double()

@@ -5,7 +5,7 @@ from torsor_pyg.groups import get_group
 from torsor_pyg.groups._internal import jitter
 
 pytestmark = pytest.mark.usefixtures("float64")
-NAMES = ["SO2", "SO3", "O2", "O3", "SO5"]
+NAMES = ["SO2", "SO3", "O2", "O3", "SO5", "U1", "U2", "SU2", "SU3"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -24,7 +24,7 @@ def test_samples_have_the_moments_of_the_haar_measure(name):
     g = group.sample(20_000)
     assert g.mean(0).abs().max() < 0.02
     assert (g.square().mean(0) - 1 / group.dim).abs().max() < 0.02
-    assert (g.det() < 0).double().mean() == pytest.approx(0 if name.startswith("S") else 0.5, abs=0.02)
+    assert (g.det() < 0).double().mean() == pytest.approx(0.5 if name.startswith("O") else 0, abs=0.02)
 
 
 def test_a_generator_repeats_its_draws_and_leaves_the_global_one_alone():

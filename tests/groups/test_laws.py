@@ -53,7 +53,7 @@ ORTHOGONAL = [
             "SO3:1x0+2x1+1x2",
             "SO2:2x0+2x1+1x3",
             "O2:2x0+1xsign+2x1+1x2",
-            "SO4:1xtrivial+2xstandard",
+            "SO4:1xtrivial+2xstandard+1xadjoint",
             "O5:2xtrivial+2xstandard",
             "C2:1x0+2x1+1xstandard+1xregular",
             "C6:1xtrivial+2xregular+1x1+1x2+1x3",
@@ -63,6 +63,10 @@ ORTHOGONAL = [
             "Oct:1xtrivial+1xregular+1xstandard",
             "Ico:1xtrivial+1xregular+1xstandard",
             "SE3:1xtrivial+2xrotation",
+            "U1:1xtrivial+2xstandard+1xadjoint",
+            "U2:1xtrivial+1xstandard+2xadjoint",
+            "SU2:1xtrivial+2xstandard+2xadjoint",
+            "SU3:2xtrivial+1xstandard+1xadjoint",
         ],
     ),
     Rep("1xtrivial+2xstandard+1xregular+1xparity", group=S3, representations={"parity": determinant}),
@@ -148,6 +152,35 @@ def test_the_convolution_is_the_papers_formula_and_equivariant(rep):
         assert relative_error(out, expected) < 1e-10
         grads.append(torch.autograd.grad(out.sin().sum(), x)[0])
     assert relative_error(*grads) < 1e-10
+
+
+@EVERY
+def test_each_type_of_edge_has_its_own_equivariant_map(rep):
+    data = graph(rep).update({"edge_type": torch.arange(20) % 3})
+    conv = scrambled(nn.RelationalConv(rep, rep, 3, root_weight=True, bias=True))
+    assert conv.lin.weight.numel() == 3 * nn.Linear(rep, rep).weight.numel()
+    assert_gauge_equivariant(conv, data, rep, rtol=1e-10, trials=1)
+
+
+@pytest.mark.parametrize("group", list(dict.fromkeys(rep.group for rep in ORTHOGONAL + SKEWED)), ids=str)
+def test_the_matrix_product_is_that_of_matrices_and_equivariant(group):
+    rep = Rep("2xmatrix", group=group)
+    x, y = torch.randn(2, 5, 2, group.dim, group.dim)
+    product, g = nn.MatrixProduct(rep), group.sample(5)
+    assert relative_error(product(x.flatten(1), y.flatten(1)), (x @ y).flatten(1)) < 1e-10
+    assert relative_error(product(*(rep.act(g, z.flatten(1)) for z in (x, y))), rep.act(g, (x @ y).flatten(1))) < 1e-10
+
+
+@pytest.mark.parametrize("name", ["SO2", "O2", "SO3", "O3", "SO4", "SE2", "SE3", "U1", "U2", "SU2", "SU3"])
+def test_the_adjoint_type_conjugates_the_algebra(name):
+    rep = Rep(f"{name}:1xadjoint")
+    g, x = rep.group.sample(5), torch.randn(5, rep.dim)
+    if name in ("SO3", "O3"):  # e3nn's basis: the axis of the turn.
+        algebra = torch.linalg.cross(torch.eye(3)[:, None], torch.eye(3)[None]).mT
+    else:
+        algebra = rep.group.algebra()
+    before, after = (torch.tensordot(z, algebra, 1) for z in (x, rep.act(g, x)))
+    assert relative_error(after, g @ before @ g.inverse()) < 1e-10
 
 
 @EVERY
@@ -301,6 +334,7 @@ def test_a_constant_is_no_energy_in_a_regular_channel():
         (lambda: Rep("1xflipped", group=S3, representations={"flipped": lambda g: g.mT}), "not a representation"),
         (lambda: Rep(str(Rep("1xregular", group=S3))), "as an object"),
         (lambda: Rep("C4:1x3"), "n/2"),
+        (lambda: Rep("C4:1xadjoint"), "'adjoint' if the group is continuous"),
         (lambda: Rep("SO3:1xregular"), "no representation 'regular'"),
         (lambda: nn.TensorProductActivation("Ico:1xregular"), "limit is 4096"),
         (lambda: P.validate(graph(Rep("SO2:1x1")).update({"group": "C4"})), "larger group"),

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from .._precision import matmul, working_precision
+from .._precision import matmul, refuse_complex, working_precision
 from ..groups import Group, get_group
 from ..groups._internal import Euclidean
 from ..ops import can_read
 
 
 def check_basis(basis: Tensor) -> None:
+    refuse_complex("basis", basis)
     if (
         not isinstance(basis, Tensor)
         or basis.dim() != 3

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import is_sparse
 
-from .._precision import working_precision
+from .._precision import refuse_complex, working_precision
 from ..groups import Group, get_group
 from ..groups._internal import furthest
 from ..ops import check_indices
@@ -28,6 +28,8 @@ def check_edge_index(edge_index: Tensor) -> None:
 def check_shapes(edge_index: Tensor, edge_psi: Tensor, group: Group, edge_weight: Tensor | None = None) -> None:
     """The checks that read no values, and so cost nothing."""
     check_edge_index(edge_index)
+    refuse_complex("edge_psi", edge_psi)
+    refuse_complex("edge_weight", edge_weight)
     if not isinstance(edge_psi, Tensor) or edge_psi.dim() != 3:
         raise ValueError(shape_advice(edge_psi))
     if edge_psi.size(1) != group.dim or edge_psi.size(2) != group.dim:
@@ -97,6 +99,7 @@ def check_weights(edge_weight: Tensor | None, *, signed: bool = True, name: str 
 
 def check_frames(frames: Tensor, group: Group, name: str, num_nodes: int, *, values: bool = True) -> None:
     """Check a tensor that holds one group element per node."""
+    refuse_complex(name, frames)
     if not isinstance(frames, Tensor) or frames.shape != (num_nodes, group.dim, group.dim):
         got = list(frames.shape) if isinstance(frames, Tensor) else type(frames).__name__
         raise ValueError(f"{name} must hold one matrix per node, {[num_nodes, group.dim, group.dim]}, got {got}.")

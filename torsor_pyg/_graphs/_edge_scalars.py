@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .._precision import refuse_complex
+
 RADIAL_FUNCTIONS = 8
 
 
@@ -14,6 +16,7 @@ def radial_basis(length: Tensor) -> Tensor:
 
 def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, count: int) -> Tensor | None:
     """Scalar edge features as ``[E, edge_dim]``, or None for a layer that takes none."""
+    refuse_complex("edge_attr", edge_attr)
     if edge_attr is None and not edge_dim:
         return None
     if edge_attr is not None and edge_attr.dim() == 1:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import cumsum
 
+from .._precision import refuse_complex
 from .._upstream import drop_batch_slices, forget_attribute_kinds, is_batch, set_batch_slices
 from ..groups import Group, get_group
 from ..ops import check_indices
@@ -105,6 +106,7 @@ class EdgeSet(Store):
     def structure_group(self, extra: Iterable[Rep] = ()) -> Group:
         """Where ``edge_psi`` lies: the `named_group`, else SO(d)."""
         psi = self.store.edge_psi
+        refuse_complex("edge_psi", psi)
         if not isinstance(psi, Tensor) or psi.dim() != 3:
             raise ValueError(shape_advice(psi))
         return self.named_group(extra) or get_group(f"SO{psi.size(-1)}")

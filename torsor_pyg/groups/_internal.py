@@ -15,3 +15,4 @@ from ._base import (
 )
 from ._euclidean import Euclidean
 from ._orthogonal import Orthogonal, orientation
+from ._unitary import Unitary, complex_form, real_form

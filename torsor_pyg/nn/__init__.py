@@ -1,6 +1,6 @@
 """Layers, pooling and losses. Features are flat ``[N, dim]`` tensors, and each module owns their type."""
 
-from ._conv import BiequivariantConv, SteerableConv, TorsorAttention, TorsorBlock, TorsorConv
+from ._conv import BiequivariantConv, RelationalConv, SteerableConv, TorsorAttention, TorsorBlock, TorsorConv
 from ._edges import (
     AlignedPool,
     CoarsePool,
@@ -20,6 +20,7 @@ from ._node import (
     Invariants,
     LayerNorm,
     Linear,
+    MatrixProduct,
     NormActivation,
     PointwiseActivation,
     TensorProductActivation,
@@ -45,9 +46,11 @@ __all__ = [
     "LayerNorm",
     "LearnedPotential",
     "Linear",
+    "MatrixProduct",
     "NormActivation",
     "PointwiseActivation",
     "PreparedGraph",
+    "RelationalConv",
     "RotationDensity",
     "RotationDensityLoss",
     "SteerableConv",

@@ -19,7 +19,7 @@ from .._graphs import (
     potential_group,
 )
 from .._options import choose
-from .._precision import matmul, working_precision
+from .._precision import matmul, refuse_complex, working_precision
 from ..groups import Group, get_group
 from ..groups._internal import Euclidean, furthest
 from ..ops import can_read, check_indices
@@ -183,6 +183,7 @@ def _checked(matrices: Tensor, group: str | Group | None, name: str) -> Group:
 
 
 def _numbers(values: Tensor, name: str, width: int | None = None) -> Tensor:
+    refuse_complex(name, values)
     if not isinstance(values, Tensor) or not values.is_floating_point():
         raise ValueError(f"{name} must be a floating-point tensor. Use torch.as_tensor({name}, dtype=torch.float).")
     if width is not None and values.shape[-1:] != (width,):

@@ -15,7 +15,7 @@ from .._graphs import (
     checked_types,
     describe_edge,
 )
-from .._precision import working_precision
+from .._precision import refuse_complex, working_precision
 from ..reps import Rep, RepLike
 from ..reps._internal import check_features, turns
 
@@ -60,6 +60,7 @@ def validate(
     for store in data.stores:
         for key, rep in checked_types(Store(data, store), {}).items():
             if turns(rep) or store[key].dim() > 1:
+                refuse_complex(key, store[key])
                 check_features(rep, store[key][:0].float(), key)
 
 

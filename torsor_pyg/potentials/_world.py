@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._graphs import are_homogeneous, are_poses, check_basis, pose_group
-from .._precision import cast_like, matmul, working_precision
+from .._precision import cast_like, matmul, refuse_complex, working_precision
 from ..groups._internal import Euclidean
 from ..ops import can_read
 from ..reps import Rep, RepLike
@@ -40,6 +40,7 @@ def to_world(x: Tensor, basis: Tensor, irreps: RepLike | None = None) -> Tensor:
 def _read(x: Tensor, basis: Tensor, irreps: RepLike | None) -> Rep | None:
     """Check the basis, and that it is clear how poses should move ``x``."""
     check_basis(basis)
+    refuse_complex("x", x)
     rep = None if irreps is None else Rep(irreps)
     size = basis.size(1)
     if rep is not None and size != basis.size(2):

@@ -95,7 +95,8 @@ def register(groups: str | type[Group], parser: Parser, hint: str) -> None:
 @functools.cache
 def parse_block(group: Group, name: str) -> Block:
     hints = ["'trivial'", "'standard'"]
-    for groups, parser, hint in _PARSERS:
+    # A parser for named groups goes before one for a whole class.
+    for groups, parser, hint in sorted(_PARSERS, key=lambda entry: isinstance(entry[0], type)):
         if (
             isinstance(group, groups)
             if isinstance(groups, type)

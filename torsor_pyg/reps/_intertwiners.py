@@ -27,15 +27,17 @@ def equivariant_maps(inputs: tuple[Block, ...], output: Block) -> np.ndarray:
     if size > MAX_ENTRIES:
         raise ValueError(
             f"A map from {' ⊗ '.join(block.name for block in inputs)} to {output.name} of {output.group} has {size} "
-            f"entries, and the limit is {MAX_ENTRIES}. Use smaller representations, or PointwiseActivation on regular "
-            "ones."
+            f"entries, and the limit is {MAX_ENTRIES}. Use smaller representations, PointwiseActivation on regular "
+            "ones, or MatrixProduct on matrices."
         )
     g = generating_set(output.group)
     factors = [output.matrix(g, {}), *(block.matrix(output.group.inverse(g), {}).mT for block in inputs)]
-    gram = np.zeros((size, size))
+    gram = len(g) * np.eye(size)
     for matrices in zip(*factors, strict=True):
-        defect = functools.reduce(np.kron, [matrix.numpy() for matrix in matrices]) - np.eye(size)
-        gram += defect.T @ defect
+        # (A - I)ᵀ (A - I), where AᵀA is a Kronecker product too. That spares a product of large matrices.
+        action = functools.reduce(np.kron, [matrix.numpy() for matrix in matrices])
+        gram += functools.reduce(np.kron, [(matrix.T @ matrix).numpy() for matrix in matrices])
+        gram -= action + action.T
     values, vectors = np.linalg.eigh(gram)
     null = vectors[:, values < 1e-9]
     return _canonical(null @ null.T).reshape(-1, output.dim, size // output.dim) * output.dim**0.5

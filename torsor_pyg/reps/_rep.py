@@ -8,7 +8,7 @@ import torch
 from e3nn import o3
 from torch import Tensor
 
-from .._precision import working_dtype
+from .._precision import refuse_complex, working_dtype
 from ..groups import Group, get_group
 from ..ops import Action, act, full_precision
 from ._block import Block, parse_block
@@ -125,6 +125,7 @@ class Rep:
             x: Features, shape ``[N, dim]``, or ``[N, ..., dim]`` for several to a row.
         """
         check_features(self, x)
+        refuse_complex("g", g)
         if x.dim() < 2 or g.shape != (x.size(0), self.group.dim, self.group.dim):
             raise ValueError(
                 f"The type '{self}' needs one {self.group.dim}×{self.group.dim} matrix for each row of the features "
@@ -165,6 +166,7 @@ RepLike: TypeAlias = str | Rep | o3.Irreps
 
 def check_features(rep: Rep, x: Tensor, name: str = "x") -> None:
     """Raise unless ``x`` could hold features of the type."""
+    refuse_complex(name, x)
     _check_width(rep, x, name)
     if not x.is_floating_point():
         raise ValueError(f"{name} has dtype {x.dtype}, but typed features are floating point. Use {name}.float().")

@@ -79,7 +79,7 @@ class Wigner(Block):
 
 
 def _parse(group: Group, name: str, *, has_parity: bool) -> Block | None:
-    match = re.fullmatch(r"(\d+)([eoy]?)", {"trivial": "0e", "standard": "1o"}.get(name, name))
+    match = re.fullmatch(r"(\d+)([eoy]?)", {"trivial": "0e", "standard": "1o", "adjoint": "1e"}.get(name, name))
     if not match or (has_parity and not match[2]):
         return None
     degree = int(match[1])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._graphs import check_edge_index, plain_index
-from ..._precision import matmul, working_dtype
+from ..._precision import matmul, refuse_complex, working_dtype
 from ...groups import Group, get_group
 from ...ops import Constant, check_indices, full_precision, is_free_to_read
 
@@ -46,6 +46,7 @@ class LearnedPotential(torch.nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         """From scalars ``[N, in_channels]`` and edges ``[2, E]`` to ``edge_psi``, ``[E, d, d]``."""
         check_edge_index(edge_index)
+        refuse_complex("x", x)
         if not isinstance(x, Tensor) or x.shape[1:] != (self.in_channels,):
             raise ValueError(
                 f"x must hold the scalars of one set of nodes, [N, {self.in_channels}]. For typed features, apply "
