@@ -279,6 +279,16 @@ def test_a_disk_that_reports_late_is_named_too_and_other_errors_are_not_blamed_o
     assert not list(tmp_path.iterdir())
 
 
+def test_a_replaced_file_keeps_its_permissions_and_the_link_to_it(tmp_path):
+    (tmp_path / "real").touch(0o600)
+    (tmp_path / "link").symlink_to("real")
+    with replacing(tmp_path / "link") as file:
+        file.write(b"new")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").read_bytes() == b"new"
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_full_disk_stops_a_build_with_the_cause(root):
     with pytest.raises(OSError, match=r"Cannot write .*processed.*File too large"), room_for(600):
         load(root)

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,16 +40,20 @@ def decode(content: bytes) -> str:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` once it is whole, so that a kill leaves the old one or the new one.
 
-    Any failure to write becomes one `OSError` that names ``path`` and the cause, whatever the writer made of it.
+    A link is followed, and a file keeps its permissions. Any failure to write becomes one `OSError` that names ``path``
+    and the cause, whatever the writer made of it.
     """
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         raw = _WatchedFile(partial, "wb")
     file = io.BufferedWriter(raw)
     try:
+        with suppress(OSError):  # It is new, or the disk has no permissions.
+            shutil.copymode(target, partial)
         try:
             yield file
         except Exception:
@@ -60,7 +65,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             raw.sync()
             file.close()
-            partial.replace(path)
+            partial.replace(target)
     finally:
         with suppress(OSError):  # Closing tries the failed write again.
             file.close()
