@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -7,7 +9,7 @@ import transformers
 
 from torsor_pyg.datasets import MeshMultiView
 from torsor_pyg.inference import Checkpoint, evaluate
-from torsor_pyg.models import PretrainedEncoder, TorsorCNN
+from torsor_pyg.models import PretrainedEncoder, TorsorCNN, encoder_arguments
 from torsor_pyg.train import TrainConfig, fit
 
 from ..helpers import relative_error
@@ -74,6 +76,41 @@ def test_cached_maps_replace_the_encoder_and_follow_its_weights(saved, shapes, m
         torch.nn.init.constant_(parameter, 1e5)
     with pytest.raises(ValueError, match="not finite in float16"):
         dataset.with_features(encoder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "prepare"),
+    [
+        (
+            {"image_mean": [0.5, 0.4, 0.3], "image_std": 0.5},
+            lambda x: 2 * x - torch.tensor([1, 0.8, 0.6])[:, None, None],
+        ),
+        ({"do_normalize": False, "image_mean": 0.5, "image_std": 0.5}, lambda x: x),
+        ({"do_rescale": False, "image_mean": 127.5, "image_std": 255}, lambda x: x - 0.5),
+        ({"rescale_factor": 1 / 127.5, "image_mean": 1, "image_std": 1}, lambda x: 2 * x - 1),
+    ],
+)
+def test_colours_are_scaled_as_the_models_own_file_says(saved, settings, prepare):
+    Path(saved, "preprocessor_config.json").write_text(json.dumps(settings))
+    encoder = PretrainedEncoder(saved)
+    shutil.rmtree(saved)
+    image = torch.rand(1, 3, 1, 1)
+    for each in (encoder, PretrainedEncoder(**encoder_arguments(encoder))):
+        seen = []
+        each.network.register_forward_pre_hook(lambda _, inputs, seen=seen: seen.extend(inputs))
+        each.eval()(image)
+        torch.testing.assert_close(seen[0][:, :, :1, :1], prepare(image))
+
+
+def test_cached_maps_follow_the_colours_and_a_file_without_them_is_refused(saved, shapes, tmp_path):
+    dataset = MeshMultiView(shapes, False, 1, image_size=8, cache_dir=tmp_path / "cache", log=False)
+    before = dataset.with_features(PretrainedEncoder(saved, frozen=True))[0].feature_map
+    Path(saved, "preprocessor_config.json").write_text('{"do_normalize": false}')
+    assert not torch.equal(dataset.with_features(PretrainedEncoder(saved, frozen=True))[0].feature_map, before)
+    for text in ("{", "{}", '{"image_mean": [0, 0], "image_std": 1}', '{"image_mean": 0, "image_std": 0}'):
+        Path(saved, "preprocessor_config.json").write_text(text)
+        with pytest.raises(ValueError, match=r"preprocessor_config\.json lacks"):
+            PretrainedEncoder(saved)
 
 
 def test_another_family_is_refused(tmp_path):

@@ -163,8 +163,8 @@ class MultiView(Dataset):
 
 
 def _hash_weights(encoder: torch.nn.Module) -> str:
-    """What ties cached maps to the weights that made them."""
-    digest = hashlib.sha256()
+    """What ties cached maps to the encoder that made them. Its ``repr`` has the settings that are no weights."""
+    digest = hashlib.sha256(repr(encoder).encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.detach().cpu().float().contiguous().numpy())
     return digest.hexdigest()

@@ -1,6 +1,8 @@
 """Image encoders from the Hugging Face Hub. These need the ``pretrained`` extra."""
 
+import json
 import math
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -11,9 +13,9 @@ from ..ops import Constant
 from ._dinov2_weights import respell
 
 NAMES = {"resnet-18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
-# ImageNet's, which both families were trained on.
-_MEAN = Constant([[[0.485]], [[0.456]], [[0.406]]])
-_DEVIATION = Constant([[[0.229]], [[0.224]], [[0.225]]])
+# The mean and the deviation of each colour. Both named encoders were trained with these.
+_IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
+_GREY = Constant([[[mean]] for mean in _IMAGENET[0]])
 _NATIVE_GRID = 8
 _RESNET_STAGES = 3  # The fourth is too coarse to tell directions.
 
@@ -22,7 +24,7 @@ class PretrainedEncoder(nn.Module):
     """A ResNet or a DINOv2, as the ``encoder`` of a model.
 
     It takes ``[N, C, H, W]`` in [0, 1] with 1 to 3 channels. By default it enlarges that, so that the map is an eighth
-    of its size.
+    of its size. Colours are scaled as the model's ``preprocessor_config.json`` says or, if it has none, as ImageNet's.
 
     Args:
         name: ``"resnet-18"``, ``"dinov2-small"``, or the Hub name or the folder of another model of those families.
@@ -38,7 +40,13 @@ class PretrainedEncoder(nn.Module):
     """
 
     def __init__(
-        self, name: str = "resnet-18", *, frozen: bool = False, native: bool = False, _architecture: Any = None
+        self,
+        name: str = "resnet-18",
+        *,
+        frozen: bool = False,
+        native: bool = False,
+        _architecture: Any = None,
+        _colours: list[list[float]] | None = None,
     ) -> None:
         super().__init__()
         try:
@@ -54,6 +62,7 @@ class PretrainedEncoder(nn.Module):
                 raise OSError("it is neither a ResNet nor a DINOv2")
             config = family.config_class.from_dict(architecture)
             network: Any = family(config) if _architecture else _download(family, source)
+            colours = _colours or (_IMAGENET if _architecture or source in NAMES.values() else _read_colours(source))
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"Cannot load the encoder {name!r} ({str(error).splitlines()[0]}). Give {' or '.join(NAMES)}, with "
@@ -63,6 +72,8 @@ class PretrainedEncoder(nn.Module):
         self.native = native
         self.network = network
         self._config = {"name": name, "frozen": frozen, "native": native, "_architecture": dict(architecture)}
+        self._config["_colours"] = colours
+        self._colours = Constant([[[[value]] for value in row] for row in colours])
         self._patches = config.model_type == "dinov2"
         if self._patches:
             network.register_load_state_dict_pre_hook(respell)
@@ -76,6 +87,9 @@ class PretrainedEncoder(nn.Module):
             parameter.requires_grad_(not frozen and not key.endswith("mask_token"))
         self.train()
 
+    def extra_repr(self) -> str:
+        return f"native={self.native}, colours={self._config['_colours']}"
+
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.frozen)
 
@@ -86,9 +100,10 @@ class PretrainedEncoder(nn.Module):
         channels = torch.arange(3, device=image.device) % image.size(1)
         pixels = image.index_select(1, channels)
         if self.native:  # A dark object would vanish on black.
-            pixels = pixels.where((image != 0).any(1, keepdim=True), _MEAN.like(image))
+            pixels = pixels.where((image != 0).any(1, keepdim=True), _GREY.like(image))
         pixels = F.interpolate(pixels, [side * self._stride for side in grid], mode="bilinear")
-        pixels = ((pixels - _MEAN.like(image)) / _DEVIATION.like(image)).contiguous(memory_format=torch.channels_last)
+        mean, deviation = self._colours.like(image)
+        pixels = ((pixels - mean) / deviation).contiguous(memory_format=torch.channels_last)
 
         if self._patches:
             tokens = self.network(pixels).last_hidden_state
@@ -111,6 +126,25 @@ class PretrainedEncoder(nn.Module):
 def encoder_arguments(encoder: PretrainedEncoder) -> dict[str, Any]:
     """The plain values that build the same encoder without the Hub."""
     return encoder._config
+
+
+def _read_colours(source: str) -> list[list[float]]:
+    """The mean and the deviation that do to values in [0, 1] what the model's own preprocessing does to bytes."""
+    from transformers.utils import cached_file
+
+    file = cached_file(source, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False)
+    if file is None:
+        return _IMAGENET
+    try:
+        settings = json.loads(Path(file).read_bytes())
+        white = 255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
+        rows = [settings["image_mean"], settings["image_std"]] if settings.get("do_normalize", True) else [0, 1]
+        colours = torch.stack([torch.tensor(row, dtype=torch.float64, device="cpu").expand(3) for row in rows]) / white
+        if not (colours.isfinite().all() and (colours[1] > 0).all()):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError):
+        raise OSError("its preprocessor_config.json lacks a valid image_mean and image_std") from None
+    return colours.tolist()
 
 
 def _download(family: Any, source: str) -> nn.Module:
