@@ -83,6 +83,8 @@ def test_a_pattern_that_cannot_be_right_is_refused(tmp_path):
     "text",
     [
         "file,azimuth,elevation\na 1.png,22.5,-10\nb.png,,\n",
+        'file,"exposure, in ms",azimuth,elevation,iso\na 1.png,8,22.5,-10,50\nb.png,8,,,50\n',
+        '"Note;\nany";file;"Azimuth; deg";elevation\nx;a 1.png;22.5;-10\nx;b.png\n',
         "\ufeffMy mug\r\n\r\nElevation (deg);File name;Azimuth [°];Note\r\n−10;a 1.png;22,5;\r\n;;;\r\n;b.png;;blurred",
         'image\tazimuth\televation\n"a 1.png"\t 22.5°\t-1e1\nimage\tazimuth\televation\nb.png\n',
     ],

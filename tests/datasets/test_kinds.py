@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.datasets import Recipe, _kinds, recipe_of
 from torsor_pyg.datasets._recipe import rig_rotations
 from torsor_pyg.datasets._sources import Source
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.plot import plot_retrieval
 from torsor_pyg.train import TrainConfig, fit
-from torsor_pyg.train._data import load_splits
 
 from ..pictures import photograph, save
 

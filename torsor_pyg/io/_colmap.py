@@ -53,6 +53,8 @@ def read_colmap_images(path: Path, calibration: Path | None) -> tuple[Data, list
         ids, poses, names, cameras = zip(*sorted(images), strict=True)
         if repeated := [a for a, b in pairwise(ids) if a == b]:
             raise ValueError(f"two images have the id {repeated[0]}. Export the model again.")
+        if calibration and (unknown := set(cameras) - set(lenses)):
+            raise ValueError(f"its camera {min(unknown)} is not in {calibration.name}. Export the model again.")
         to_world = Rotation.from_quat(np.array(poses)[:, :4], scalar_first=True).inv()
         return camera_data(ids, names, to_world, -to_world.apply(np.array(poses)[:, 4:])), list(
             map(lenses.get, cameras)

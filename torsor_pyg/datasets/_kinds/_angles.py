@@ -1,9 +1,12 @@
 """Cameras given by two angles: in a table, or in the pictures' names."""
 
 import csv
+import io
+import itertools
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...io import decode, reading
 
@@ -28,16 +31,14 @@ def check_elevation(elevation: float) -> None:
 def read_angles(path: Path) -> dict[str, Angles | None]:
     """Each picture's angles by its name, from a CSV with a header. A picture whose angles are blank has None."""
     with reading(path):
-        lines = decode(path.read_bytes()).split("\n")
-        start, delimiter, columns = _find_header(lines)
-        rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+        rows, header, columns = _find_header(decode(path.read_bytes()))
         found: dict[str, Angles | None] = {}
         try:
             for row in rows:
-                if row != next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True)):
+                if row != header:
                     _add_row(found, [cell.strip() for cell in row], columns)
         except (ValueError, csv.Error) as error:
-            raise ValueError(f"line {start + 1 + rows.line_num}: {error}") from None
+            raise ValueError(f"line {rows.line_num}: {error}") from None
         values = [abs(value) for angles in found.values() if angles for value in angles]
         if len(values) > 4 and max(values) < _LIKE_RADIANS and any(value % 1 for value in values):
             raise ValueError("its angles all lie below 2π, so they seem to be radians. Give degrees.")
@@ -51,15 +52,16 @@ class _Columns(NamedTuple):
     width: int
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, _Columns]:
-    """Spreadsheets put titles above it, and in many countries use semicolons."""
-    for number, line in enumerate(lines[:50]):
-        for delimiter in ",;\t|":
-            names = [_UNITS.sub("", re.sub("[^a-z]", "", cell.lower())) for cell in line.split(delimiter)]
-            files = [name for name in _FILE_COLUMNS if name in names]
-            if files and names.count("azimuth") == names.count("elevation") == 1:
-                places = map(names.index, (files[0], "azimuth", "elevation"))
-                return number, delimiter, _Columns(*places, len(names))  # type: ignore[call-arg]
+def _find_header(text: str) -> tuple[Any, list[str], _Columns]:
+    """A reader of the rows below it, and itself. Spreadsheets put titles above it, and in many countries semicolons."""
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):
+            for row in itertools.islice(rows, 50):
+                names = [_UNITS.sub("", re.sub("[^a-z]", "", cell.lower())) for cell in row]
+                files = [name for name in _FILE_COLUMNS if name in names]
+                if files and names.count("azimuth") == names.count("elevation") == 1:
+                    return rows, row, _Columns._make([*map(names.index, (files[0], "azimuth", "elevation")), len(row)])
     raise ValueError("it has no header with the columns file, azimuth and elevation. Add one, with angles in degrees.")
 
 

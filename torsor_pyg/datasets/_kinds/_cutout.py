@@ -1,11 +1,12 @@
 """The object in a picture: which pixels it covers, and a square round it."""
 
-import warnings
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from scipy import ndimage
 from torch.nn import functional as F
 
@@ -17,6 +18,7 @@ _DARKEST = 1 / 255  # The models take an exact 0 for background.
 _EXACT = 1.5 / 255
 _NOISE = 8 / 255  # What JPEG adds to a plain background.
 _PLAIN_SHARE = 0.9  # Of the border, which an object may touch.
+_NEARLY_WHITE = 15 / 16
 _ROTATIONS = (1, 3, 6, 8)  # The EXIF orientations that mirror nothing.
 
 
@@ -54,34 +56,40 @@ def read_cutout(path: Path, mask: Path | None, size: int, *, gray: bool, upright
     alpha = pixels[:, :, 3]
     colour = pixels[:, :, :3] / alpha[:, :, None].clip(min=_DARKEST)
 
-    covered = alpha >= 0.5 * alpha.max()
+    kept = alpha >= 0.5 * alpha.max()
+    # COLMAP's and nerfstudio's masks mark what to ignore, which need not be all of the background.
+    may_ignore = mask is not None and (not upright or mask.stem == path.name)
     if mask is not None:
-        kept = _read_mask(mask, path, stored, upright, side)
-        if _border(kept).all() and not kept[len(kept) // 2, kept.shape[1] // 2]:
-            warnings.warn(
-                f"A mask in {mask.parent} keeps its picture's whole border and hides the centre. The object must be "
-                "light: invert the mask if it is dark.",
-                stacklevel=1,
-            )
-        covered &= kept
-    elif covered.all():
-        covered = ~_plain_background(colour)
+        marked = _read_mask(mask, path, stored, upright, side)
+        hidden = ~marked[len(marked) // 2, marked.shape[1] // 2] if may_ignore else ~marked.all()
+        if hidden and _border(marked).all():
+            raise ValueError(f"The mask {mask} keeps its picture's whole border, and hides what is inside. Invert it.")
+        kept &= marked
+
+    covered = kept
+    is_outline = _border(kept).mean() <= 0.5
+    if kept.any() and (may_ignore or not is_outline):
+        plain = _plain_background(colour, np.ones_like(kept) if is_outline else kept)
+        rim = kept & ~ndimage.binary_erosion(kept)
+        if not is_outline or plain[rim].mean() >= _PLAIN_SHARE:
+            covered = kept & ~plain
     if not covered.any() or not alpha.any():
         raise ValueError(f"{mask or path} leaves nothing of the picture. Mend it, or remove the picture.")
 
-    centre, width = _square(covered)
+    masked = bool(is_outline or (covered != kept).any())
+    centre, width = _square(covered) if masked else (np.array(covered.shape) / 2, max(covered.shape))
     square = _resample(colour @ LUMA[:, None] if gray else colour, covered, centre, width, size)
     remaining = 1 if upright or stored.orientation not in _ROTATIONS else stored.orientation
     square = turn(square, remaining).transpose(2, 0, 1)
     rows, columns = covered.shape
-    return Cutout(square, not covered.all(), centre[::-1] / (columns, rows), columns / rows, _roll(remaining))
+    return Cutout(square, masked, centre[::-1] / (columns, rows), columns / rows, _roll(remaining))
 
 
 def _read_mask(path: Path, picture: Path, stored: Stored, upright: bool, side: int) -> np.ndarray:
     """A mask lies as the picture is used, unless its own tag or its proportions say otherwise."""
-    pixels, orientation = read_stored(path, side)
-    alpha = pixels[:, :, 3]
-    levels = alpha if alpha.min() < 0.5 else pixels[:, :, :3].max(2)
+    convert = functools.partial(_marked, zero_only=path.stem == picture.name)
+    pixels, orientation = read_stored(path, side, convert=convert)
+    levels = pixels[:, :, 0]
     used = turn(stored.pixels, stored.orientation if upright else 1).shape[:2]
 
     choices = [turn(levels, orientation if upright else 1)]
@@ -94,20 +102,50 @@ def _read_mask(path: Path, picture: Path, stored: Stored, upright: bool, side: i
     raise ValueError(f"The mask {path} has other proportions than its picture, {picture}. Export both again.")
 
 
+def _marked(mask: Image.Image, zero_only: bool) -> Image.Image:
+    """White where a mask keeps its picture. It is opaque there, or has a label, or is light if it has soft edges."""
+    if mask.mode[0] in "IF":
+        levels = np.asarray(mask)
+        white = 1 if mask.mode == "F" else 65535
+        is_grey = True
+    else:
+        red, green, blue, alpha = map(np.asarray, mask.convert("RGBA").split())
+        if alpha.min() < 128:
+            return Image.fromarray(alpha > alpha.max() // 2)
+        levels = np.maximum(np.maximum(red, green), blue)
+        white = 255
+        is_grey = bool((red == green).all() and (green == blue).all())
+
+    # Soft edges and the noise of compression give many shades near white, and labels do not.
+    is_soft = is_grey and len(np.unique(levels[levels >= _NEARLY_WHITE * white])) > 2
+    if mask.format in ("JPEG", "HEIF") or (is_soft and not zero_only):
+        return Image.fromarray(levels > levels.max() / 2)
+    void = (np.asarray(mask) if mask.mode == "P" else levels) == 255
+    labelled = (levels > 0) & ~void
+    if not zero_only and 0 < void.sum() < labelled.sum():  # PASCAL VOC draws an outline of 255 round its labels.
+        around = ndimage.binary_dilation(labelled) & ~labelled
+        if void[around].mean() >= _PLAIN_SHARE and (ndimage.binary_dilation(void) & (levels == 0)).any():
+            return Image.fromarray(labelled)
+    return Image.fromarray(levels > 0)
+
+
 def _border(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
-def _plain_background(colour: np.ndarray) -> np.ndarray:
-    """The pixels of a white, grey or black background. There are none unless the border has one such colour."""
-    border = _border(colour)
+def _plain_background(colour: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The pixels of a white, grey or black background. There are none unless the kept border has one such colour."""
+    border = _border(colour)[_border(kept)]
     shade = np.median(border, axis=0)
-    if np.ptp(shade) > _NOISE or (abs(border - shade).max(1) <= _NOISE).mean() < _PLAIN_SHARE:
-        return np.zeros(colour.shape[:2], bool)
+    noise = abs(border - shade).max(1)
+    if np.ptp(shade) > _NOISE or (noise <= _NOISE).mean() < _PLAIN_SHARE:
+        return np.zeros_like(kept)
 
-    distance = abs(colour - shade).max(2)
+    distance = abs(colour - shade).max(2) * kept
     exact = distance <= _EXACT
-    near = distance <= _NOISE
+    # A faint difference is the object's if the border is cleaner than that, and it is no speckle, as JPEG's is.
+    faint = ndimage.binary_opening(distance > _EXACT + 3 * np.quantile(noise, _PLAIN_SHARE), np.ones((3, 3)))
+    near = (distance <= _NOISE) & ~faint
     inside = ndimage.binary_fill_holes(~near)
     # Where the object encloses some background, as a handle does, that is wider than a contour of its shading.
     holes = ndimage.binary_propagation(ndimage.binary_erosion(exact & inside), mask=near & inside)
@@ -116,9 +154,7 @@ def _plain_background(colour: np.ndarray) -> np.ndarray:
 
 
 def _square(covered: np.ndarray) -> tuple[np.ndarray, float]:
-    """The row and column of its centre, and its side. A picture with no background gets no margin."""
-    if covered.all():
-        return np.array(covered.shape) / 2, max(covered.shape)
+    """The row and column of its centre, and its side."""
     pieces, _ = ndimage.label(covered, np.ones((3, 3)))
     areas = np.bincount(pieces[covered])
     solid = covered & (areas >= _SPECK * areas.max())[pieces]

@@ -2,8 +2,9 @@
 
 import functools
 import struct
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -16,6 +17,7 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ["PNG", "JPEG", "BMP", "TIFF", "WEBP"]
 _TOO_LARGE = f"it has more than {MAX_PIXELS} pixels, which is the limit. Scale it down."
 _UNDOING = {6: 8, 8: 6}  # The quarter turns. Every other orientation undoes itself.
+_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1)  # Cameras write that many bits into 16, and do not say so.
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -43,8 +45,10 @@ def read_image(path: Path, size: int, *, gray: bool, upright: bool = False) -> n
     return np.pad(pixels.transpose(2, 0, 1), [(0, 0), *margins])
 
 
-def read_stored(path: Path, side: int, *, enlarge: bool = False) -> Stored:
-    """The picture with its longer side shrunk to ``side``."""
+def read_stored(
+    path: Path, side: int, *, enlarge: bool = False, convert: Callable[[Image.Image], Image.Image] | None = None
+) -> Stored:
+    """The picture with its longer side shrunk to ``side``. ``convert`` first gets it at its full size."""
     # Given a file's name, Pillow maps a plain TIFF into memory, and scrambles one that lies on its side.
     with reading(path), path.open("rb") as file:
         formats = _FORMATS + (_heif() if path.suffix.lower() in _HEIF_SUFFIXES else [])
@@ -52,7 +56,7 @@ def read_stored(path: Path, side: int, *, enlarge: bool = False) -> Stored:
             with Image.open(file, formats=formats) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise ValueError(_TOO_LARGE)
-                stored = _as_stored(image, side if enlarge else min(side, max(image.size)))
+                stored = _as_stored(image, side if enlarge else min(side, max(image.size)), convert or _with_low_bits)
         except Image.DecompressionBombError:
             raise ValueError(_TOO_LARGE) from None
         except (OSError, SyntaxError, EOFError) as error:
@@ -72,12 +76,41 @@ def _heif() -> list[str]:
     return ["HEIF"]
 
 
-def _as_stored(image: Image.Image, side: int) -> Stored:
-    if image.format != "TIFF":
-        return Stored(_shrink(image, side), _orientation(image))
-    orientation = _orientation(image)
-    image.load()  # This turns a TIFF upright, and removes the tag.
-    return Stored(turn_back(_shrink(image, side), orientation), orientation)
+def _as_stored(image: Image.Image, side: int, convert: Callable[[Image.Image], Image.Image]) -> Stored:
+    if image.format == "HEIF":  # Its decoder turns it upright, and moves the tag.
+        orientation = image.info.get("original_orientation")
+        orientation = int(orientation) if orientation in range(1, 9) else 1
+    elif image.format == "TIFF":  # Loading turns it upright, and removes the tag.
+        orientation = _orientation(image)
+    else:
+        return Stored(_shrink(convert(image), side), _orientation(image))
+    converted = convert(image)
+    converted.load()
+    return Stored(turn_back(_shrink(converted, side), orientation), orientation)
+
+
+def _with_low_bits(image: Any) -> Image.Image:
+    """Of 16-bit colours, Pillow keeps the high bytes, which are nearly black if only 12 bits are used."""
+    if image.mode not in ("RGB", "RGBA") or not image.tile or ";16" not in str(image.tile[0].args):
+        return image
+    tile = image.tile[0]
+    file = image.fp
+    high = np.asarray(image)
+    if high[:, :, :3].max() > _WHITES[-2] >> 8:
+        return image
+    if image.format != "PNG" or tile.args != f"{image.mode};16B":
+        raise ValueError("it uses at most 12 of its 16 bits. Scale its values to 16 bits, or save it as an RGB PNG.")
+    again: Any = Image.open(file, formats=["PNG"])
+    again.tile = [tile._replace(args=f"{image.mode};16L")]  # In the other order, the low bytes are kept.
+    levels = 256 * high.astype(np.uint16) + np.asarray(again)
+    bands = [_scaled(part) for part in np.split(levels, [3], axis=2) if part.size]
+    return Image.fromarray((255 * np.dstack(bands)).round().astype(np.uint8))
+
+
+def _scaled(levels: np.ndarray) -> np.ndarray:
+    """16-bit values in [0, 1]."""
+    brightest = levels.max()
+    return levels.astype(np.float32) / next(white for white in _WHITES if brightest <= white)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -106,7 +139,7 @@ def _shrink(image: Image.Image, size: int) -> np.ndarray:
     if image.mode == "I":
         raise ValueError("its 32-bit numbers do not say what white is. Save it with 8 or 16 bits.")
     if image.mode[0] in "IF":  # Conversion to RGB would clip these.
-        plane = Image.fromarray(np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535))
+        plane = Image.fromarray(np.asarray(image) if image.mode == "F" else _scaled(np.asarray(image)))
         levels = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
         return np.stack([levels, levels, levels, np.ones_like(levels)], 2)
     premultiplied = image.convert("RGBA").convert("RGBa")

@@ -14,7 +14,7 @@ from ...render import upright_cameras
 from .._recipe import Evidence, ViewOptions, check_counts
 from .._sources import Folder, Shot, Source, entries, name_below, walk
 from ._angles import AnglePattern
-from ._companions import MaskFinder, holds_companions, without_masks
+from ._companions import MaskFinder, holds_companions, without_companions
 from ._image import SUFFIXES, read_image
 from ._matching import name_parts
 from ._pictures import Colour, Direction, PictureRecipe
@@ -47,7 +47,7 @@ class PhotoRecipe(PictureRecipe):
 
     @classmethod
     def find(cls, folder: Folder) -> list[Source]:
-        pictures = without_masks(folder.with_suffix(SUFFIXES))
+        pictures = without_companions(folder.with_suffix(SUFFIXES))
         if not pictures or holds_companions(folder):
             return []
         return [Source(folder.path.parent if folder.path.name.lower() == "images" else folder.path, pictures)]

@@ -1,6 +1,7 @@
 """What the recipes of photographs and of rendered views share."""
 
 import hashlib
+import math
 import os
 import warnings
 from collections.abc import Iterable
@@ -8,14 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ..._options import check_count, choose
 from ...render import check_size
 from .._recipe import Recipe, ViewOptions
 from .._sources import Folder, Shot, Source
 from ._companions import MaskFinder, holds_companions
-from ._cutout import read_cutout
+from ._cutout import Cutout, read_cutout
 from ._image import SUFFIXES, read_image
 from ._jitter import jitter
 
@@ -117,9 +117,15 @@ class PictureRecipe(Recipe):
         if not self.masks:
             return read_image(shot.path, size, gray=channels == 1, upright=shot.upright), rotation, False
         cutout = read_cutout(shot.path, shot.mask, size, gray=channels == 1, upright=shot.upright)
+        if _lies_across(cutout, shot):  # The poses were found on copies that had been turned upright.
+            cutout = read_cutout(shot.path, shot.mask, size, gray=channels == 1, upright=True)
+        if _lies_across(cutout, shot):
+            raise ValueError(
+                f"{shot.path} lies on its side, by the width and height of its camera in the pose file. Give the "
+                "picture that the pose was found on."
+            )
         if shot.lens is not None:  # The square is what a camera would see that had turned to face the object.
-            facing, _ = Rotation.align_vectors([0, 0, 1], shot.lens.ray(cutout.centre, cutout.aspect))
-            rotation = facing.as_matrix() @ rotation
+            rotation = shot.lens.facing(cutout.centre, cutout.aspect) @ rotation
         return cutout.pixels, cutout.roll @ rotation, cutout.masked
 
     def inspect(self, made: Iterable[tuple[Source, np.void]]) -> None:
@@ -146,3 +152,10 @@ class PictureRecipe(Recipe):
         if self.masks:
             masked = np.concatenate([record["masked"] for _, record in made])
             self.saw_masks = "all" if masked.all() else "some" if masked.any() else "none"
+
+
+def _lies_across(cutout: Cutout, shot: Shot) -> bool:
+    """Whether one of a picture and its camera is in portrait, and the other in landscape."""
+    if shot.lens is None or shot.lens.aspect is None:
+        return False
+    return math.log(cutout.aspect) * math.log(shot.lens.aspect) < -1e-3

@@ -10,7 +10,7 @@ from ...io import Lens, read_colmap_images, read_nerf_frames
 from ...render import upright_cameras
 from .._sources import Shot, entries, walk
 from ._angles import read_angles
-from ._companions import without_masks
+from ._companions import without_companions
 from ._image import SUFFIXES
 from ._matching import match_pictures
 
@@ -80,7 +80,7 @@ def read_capture(folder: Path, *, lenses: bool) -> Capture:
     homes = {path.parent for path in named}  # Other folders hold masks, depths or smaller copies.
     masks = {frame.mask for frame in frames}
     shots = [Shot(path, frame.rotation, frame.upright, frame.lens, frame.mask) for path, frame in named.items()]
-    views = without_masks([path for path in pictures if path.parent in homes])
+    views = without_companions([path for path in pictures if path.parent in homes])
     shots += [Shot(path) for path in views if path not in named and path not in masks]
     return Capture(sorted(shots, key=lambda shot: shot.path), files)
 
@@ -129,8 +129,8 @@ def _nerf_frames(file: Path, lenses: bool) -> list[Frame]:
     for name, basis, position, lens, mask_name in zip(
         data.name, data.basis.numpy(), data.pos.numpy(), *extras, strict=True
     ):
-        mask = file.parent / mask_name.replace("\\", "/")  # A path from another machine is left to the search by name.
-        frames.append(Frame(file, name, basis.T, position, lens, mask if mask.is_file() else None))
+        mask = file.parent / mask_name.replace("\\", "/") if mask_name else None
+        frames.append(Frame(file, name, basis.T, position, lens, mask))
     return frames
 
 
@@ -139,7 +139,7 @@ def _colmap_frames(files: list[Path], lenses: bool) -> tuple[list[Frame], list[P
     models = []
     errors = []
     for file in files:
-        calibration = _first_file(file.parent, "cameras", [file.suffix[1:].lower()]) if lenses else []
+        calibration = _first_file(file.parent, "cameras", [file.suffix[1:].lower(), "bin", "txt"]) if lenses else []
         try:
             data, each_lens = read_colmap_images(file, calibration[0] if calibration else None)
         except ValueError as error:

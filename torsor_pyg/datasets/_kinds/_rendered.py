@@ -15,7 +15,7 @@ from ...render import RIGS, upright_cameras
 from .._recipe import MAX_VIEWS, Evidence, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Shot, Source, entries
 from ._angles import check_elevation
-from ._companions import MaskFinder, holds_companions
+from ._companions import MaskFinder, holds_companions, without_companions
 from ._image import SUFFIXES, read_image
 from ._pictures import Colour, Direction, PictureRecipe
 
@@ -50,7 +50,7 @@ class RenderedRecipe(PictureRecipe):
 
     @classmethod
     def find(cls, folder: Folder) -> list[Source]:
-        runs = numbered_runs(folder.files)
+        runs = numbered_runs(without_companions(folder.with_suffix(SUFFIXES)))
         return [] if not runs or holds_companions(folder) else [Source(run[0], tuple(run)) for run in runs]
 
     @classmethod
