@@ -29,6 +29,7 @@ from ._forest import Forest, check_components, frames_to_root, shallow_forest, s
 from ._gauge import Types, apply_gauge, checked_types, gauge_groups, given_types
 from ._hierarchy import Level, change_level_gauges, has_levels, node_areas, read_levels, write_levels
 from ._measurements import Measurements
+from ._modes import CUES, Modes
 from ._node_set import NodeSet
 from ._pairing import pair_edges
 from ._potential import Potential, read_typed, require_reverses

@@ -11,6 +11,7 @@ from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
 from ._self_loops import AddSelfLoops, RemoveSelfLoops
 from ._short_cycles import ShortCycles, cycle_edges
+from ._stale_frames import check_frames_fit as check_frames_fit
 from ._surface_laplacian import SurfaceLaplacian
 from ._synchronize import Synchronize
 from ._tangent_frames import TangentFrames

@@ -1,1 +1,0 @@
-from .._tasks._splits import load_splits as load_splits
