@@ -176,7 +176,18 @@ def test_a_folder_named_mask_is_an_object_unless_it_has_photographs_to_mask(file
     assert {data.num_nodes for data in dataset} == {2}
 
 
-def test_a_folder_that_may_be_either_is_refused(tmp_path):
-    lay_out(tmp_path, "props/cup/{a,b,depth/x,depth/y}.png")
-    with pytest.raises(ValueError, match="depth is an object, or belongs to the pictures beside it"):
+@pytest.mark.parametrize(
+    ("inner", "cause"),
+    [("depth", "depth is an object, or belongs to the pictures beside it"), ("extra", "cup are an object, or .*extra")],
+)
+def test_a_folder_that_may_be_either_is_refused(inner, cause, tmp_path):
+    lay_out(tmp_path, f"props/cup/{{a,b,{inner}/x,{inner}/y}}.png")
+    with pytest.raises(ValueError, match=cause):
         PhotoMultiView(tmp_path, None, unposed=True)
+
+
+def test_previews_beside_objects_are_counted(tmp_path):
+    lay_out(tmp_path, "props/{cup,mask}.jpg props/{cup,mask}/{a,b,c}.png")
+    with pytest.warns(UserWarning, match="Skipped 2 pictures that lie beside|lack a pose") as caught:
+        assert len(PhotoMultiView(tmp_path, None, unposed=True, log=False)) == 2
+    assert len(caught) == 2

@@ -109,7 +109,7 @@ def test_cached_maps_follow_the_colours_and_a_file_without_them_is_refused(saved
     assert not torch.equal(dataset.with_features(PretrainedEncoder(saved, frozen=True))[0].feature_map, before)
     for text in ("{", "{}", '{"image_mean": [0, 0], "image_std": 1}', '{"image_mean": 0, "image_std": 0}'):
         Path(saved, "preprocessor_config.json").write_text(text)
-        with pytest.raises(ValueError, match=r"preprocessor_config\.json lacks"):
+        with pytest.raises(ValueError, match=r"preprocessor_config\.json is not"):
             PretrainedEncoder(saved)
 
 

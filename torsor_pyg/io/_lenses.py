@@ -167,8 +167,8 @@ def nerf_lens(entries: Mapping[str, Any]) -> Lens | None:
             if not 0 < (angle := float(entries["camera_angle_x"])) < math.pi:
                 raise ValueError("camera_angle_x is not in radians, below π")
             return Lens(0.5 / math.tan(angle / 2), None, projection=projection)
-        if entries.get("fl_x"):
-            raise ValueError("fl_x comes without the picture's size, w and h")
+        if "fl_x" in entries:
+            raise ValueError("fl_x, w and h must all be given, and above 0")
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"its intrinsics are damaged: {error}. Export it again.") from None
     return None

@@ -143,7 +143,7 @@ def _read_colours(source: str) -> list[list[float]]:
         if not (colours.isfinite().all() and (colours[1] > 0).all()):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError):
-        raise OSError("its preprocessor_config.json lacks a valid image_mean and image_std") from None
+        raise OSError("its preprocessor_config.json is not JSON with numbers for image_mean and image_std") from None
     return colours.tolist()
 
 

@@ -120,6 +120,8 @@ class PhotoRecipe(PictureRecipe):
         homes = {source.files[0].parent if source.files else source.path for source in sources}
         above = {folder for home in homes for folder in home.parents}
         strays = {each.files for each in sources if each.files and not each.shots and each.files[0].parent in above}
+        for files in strays:
+            _check_strays(files, sources)
         if many := [file for files in strays if len(files) > 1 for file in files]:
             warnings.warn(
                 f"Skipped {len(many)} pictures that lie beside folders of them, such as {min(many)}.", stacklevel=1
@@ -213,6 +215,19 @@ class PhotoRecipe(PictureRecipe):
         rows = [tables[table].get(name_parts(name_below(table.parent, file.absolute()))) for file in source.files]
         return Capture(
             [Shot(file, row and row.rotation) for file, row in zip(source.files, rows, strict=True)], [table]
+        )
+
+
+def _check_strays(pictures: tuple[Path, ...], sources: list[Source]) -> None:
+    """Previews are fewer than the photographs below them. Other pictures may be the object, with extras in a folder."""
+    if len(pictures) < 2:
+        return
+    folder = pictures[0].parent
+    below = [each for each in sources if each.files != pictures and each.path.is_relative_to(folder)]
+    if all(each.files for each in below) and sum(len(each.files) for each in below) <= len(pictures):
+        raise ValueError(
+            f"Cannot tell whether the pictures in {folder} are an object, or those in {below[0].files[0].parent}. Move "
+            "away those that are none, or give each object a folder of its own."
         )
 
 
