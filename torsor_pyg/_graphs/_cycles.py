@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _PATHS_IN_A_CHUNK = 2**17  # So many fit the cache.
+_PAIRS_PER_STEP = 16  # Up to here, a table of all the pairs of nodes is small, and saves searching.
 
 
 class _Steps(NamedTuple):
@@ -14,6 +15,7 @@ class _Steps(NamedTuple):
         order: The steps, sorted by source and then by target.
         keys: For each of those, source · N + target.
         starts: Where each node's steps begin in that order, ``[N + 1]``.
+        places: In a dense graph, where each possible key begins in that order, ``[N² + 1]``.
     """
 
     source: np.ndarray
@@ -21,6 +23,11 @@ class _Steps(NamedTuple):
     order: np.ndarray
     keys: np.ndarray
     starts: np.ndarray
+    places: np.ndarray | None
+
+    def place(self, keys: np.ndarray) -> np.ndarray:
+        """Where those keys begin in the order."""
+        return np.searchsorted(self.keys, keys) if self.places is None else self.places[keys]
 
 
 def short_cycles(
@@ -59,7 +66,10 @@ def _steps(u: np.ndarray, v: np.ndarray, num_nodes: int) -> _Steps:
     order = np.flatnonzero(source != target)
     order = order[np.argsort(keys[order], kind="stable")]
     starts = np.searchsorted(keys[order], np.arange(num_nodes + 1) * num_nodes)
-    return _Steps(source, target, order, keys[order], starts)
+    places = None
+    if num_nodes**2 <= _PAIRS_PER_STEP * len(order):
+        places = np.bincount(keys[order] + 1, minlength=num_nodes**2 + 1).cumsum()
+    return _Steps(source, target, order, keys[order], starts, places)
 
 
 def _close(steps: _Steps, firsts: np.ndarray, length: int, limit: int) -> np.ndarray:
@@ -67,10 +77,12 @@ def _close(steps: _Steps, firsts: np.ndarray, length: int, limit: int) -> np.nda
     for _ in range(length - 2):
         ends = steps.target[paths[:, -1]]
         paths = _extend(steps, paths, steps.starts[ends], steps.starts[ends + 1], limit)
-        paths = paths[(steps.source[paths] != steps.target[paths[:, -1:]]).all(1)]
+        ends = steps.target[paths[:, -1]]
+        is_new = np.logical_and.reduce([steps.source[column] != ends for column in paths.T])
+        paths = paths.compress(is_new, 0)
 
     home = steps.target[paths[:, -1]] * (len(steps.starts) - 1) + steps.source[paths[:, 0]]
-    cycles = _extend(steps, paths, np.searchsorted(steps.keys, home), np.searchsorted(steps.keys, home + 1), limit)
+    cycles = _extend(steps, paths, steps.place(home), steps.place(home + 1), limit)
     return cycles[abs(cycles[:, -1] - cycles[:, 0]) != len(steps.source) // 2] if length == 2 else cycles
 
 
@@ -82,14 +94,20 @@ def _extend(steps: _Steps, paths: np.ndarray, low: np.ndarray, high: np.ndarray,
     before = counts.cumsum() - counts
     heads = np.flatnonzero(np.diff(paths[:, 0], prepend=-1))
     choices = np.add.reduceat(counts, heads)
+
+    if choices.max() > limit:
+        chosen = _sample(steps, paths[heads, 0], choices, limit) + np.repeat(before[heads], np.minimum(choices, limit))
+        path = np.searchsorted(before, chosen, "right") - 1
+    else:
+        path = np.repeat(np.arange(len(paths)), counts)
+        chosen = np.arange(len(path))
+    return np.column_stack([paths.take(path, 0), steps.order[(low - before)[path] + chosen]])
+
+
+def _sample(steps: _Steps, firsts: np.ndarray, choices: np.ndarray, limit: int) -> np.ndarray:
+    """For each first step in turn, the numbers of up to ``limit`` of its choices, evenly spaced."""
     taken = np.minimum(choices, limit)
-
     # Each edge starts its sample somewhere else, so that they do not all lean on the same few nodes.
-    first = paths[heads, 0]
-    phase = (40503 * steps.source[first] + 65599 * steps.target[first]) % np.maximum(choices, 1)
+    phase = (40503 * steps.source[firsts] + 65599 * steps.target[firsts]) % np.maximum(choices, 1)
     turn = np.arange(taken.sum()) - np.repeat(taken.cumsum() - taken, taken)
-    within = (turn * np.repeat(choices, taken) + np.repeat(phase, taken)) // np.repeat(taken, taken)
-    chosen = np.repeat(before[heads], taken) + within
-
-    path = np.searchsorted(before, chosen, "right") - 1
-    return np.column_stack([paths[path], steps.order[low[path] + chosen - before[path]]])
+    return (turn * np.repeat(choices, taken) + np.repeat(phase, taken)) // np.repeat(taken, taken)
