@@ -3,14 +3,17 @@
 import math
 import sys
 
+import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch_geometric.data import Batch, Data
 
-from torsor_pyg.nn import Diffusion
+from torsor_pyg.nn import Diffusion, Gradient
 from torsor_pyg.potentials import to_local, to_world
+from torsor_pyg.reps import Rep
 from torsor_pyg.testing import assert_gauge_equivariant
-from torsor_pyg.transforms import RandomGauge, SurfaceLaplacian, TangentFrames, _spectrum
+from torsor_pyg.transforms import PrepareSurface, RandomGauge, SurfaceLaplacian, TangentFrames, _spectrum
 
 from ..devices import SimulatedGpu
 from ..helpers import relative_error
@@ -93,16 +96,36 @@ def test_a_batch_is_its_graphs_and_waits_for_no_device():
         torch.testing.assert_close(out.detach().cpu(), expected)
 
 
+def test_lanczos_finds_every_copy_of_an_eigenvalue(monkeypatch):
+    """A star of 12 equal arms repeats eigenvalues 11 times, which is more than a block holds."""
+    arms = np.arange(1, 361).reshape(12, 30)
+    links = sparse.coo_array((np.ones(360), (arms.ravel(), np.c_[np.zeros(12, int), arms[:, :-1]].ravel())), (361, 361))
+    laplacian = sparse.csr_array(sparse.csgraph.laplacian(links + links.T))
+    values, vectors = _spectrum.lowest_modes(laplacian, np.ones(361), np.zeros(361, int), 24)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(laplacian.toarray())[:24], atol=1e-9)
+    np.testing.assert_allclose(laplacian @ vectors, vectors * values, atol=1e-7)
+
+
+@pytest.mark.parametrize("mesh", [lopsided, lambda: Data(pos=sphere(2).pos)])
+def test_the_gradient_of_a_coordinate_is_its_axis_in_the_tangent_plane(mesh):
+    mesh = moved(mesh(), scale=7)
+    data = RandomGauge()(PrepareSurface(modes=9)(Batch.from_data_list([mesh, moved(mesh, scale=0.1)])))
+    layer = Gradient("SO2:3x0")
+    assert layer.irreps_out == Rep("SO2:3x1")
+    assert relative_error(layer(data.pos, data), data.basis.flatten(1)) < 0.05
+
+
 def test_bad_input_is_named(monkeypatch):
     mesh = sphere(0)
     scalars = SurfaceLaplacian()(mesh)
-    soup = Data(pos=mesh.pos[mesh.face.T.flatten()], face=torch.arange(60).view(20, 3).T)
     cases = [
         ("modes must be", lambda: SurfaceLaplacian(modes=-1)),
         ("finite floating-point", lambda: SurfaceLaplacian()(Data(pos=mesh.pos / 0))),
         ("three distinct", lambda: SurfaceLaplacian()(Data(pos=torch.ones(9, 3)))),
         ("on a line", lambda: SurfaceLaplacian()(Data(pos=torch.arange(9.0)[:, None].expand(9, 3)))),
-        ("many pieces", lambda: SurfaceLaplacian(modes=8)(soup)),
+        ("scalars on a surface", lambda: Gradient(KIND)),
+        ("Apply PrepareSurface", lambda: Gradient("SO2:1x0")(torch.ones(12, 1), scalars)),
+        ("a row for each node", lambda: Diffusion("1x0e")(torch.ones(5, 1), scalars)),
         ("TangentFrames first", lambda: SurfaceLaplacian(KIND)(mesh)),
         ("group is O2", lambda: SurfaceLaplacian(KIND)(TangentFrames("O2")(mesh))),
         ("Apply SurfaceLaplacian", lambda: Diffusion("1x0e")(torch.ones(12, 1), mesh)),

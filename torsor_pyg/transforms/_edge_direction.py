@@ -5,12 +5,15 @@ from e3nn import o3
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._graphs import EdgeSet
+from .._graphs import EdgeSet, are_homogeneous, check_basis
 from .._options import check_count
-from ..groups import Euclidean, contains, get_group
-from ..potentials import are_homogeneous, check_basis, to_local
-from ..reps import Rep, from_terms, power, vector_type
+from ..groups import get_group
+from ..groups._internal import Euclidean, contains
+from ..potentials import to_local
+from ..reps import Rep
+from ..reps._internal import from_terms, power, vector_type
 from ._base import Transform
+from ._stale_frames import check_frames_fit
 
 
 class EdgeDirection(Transform):
@@ -37,6 +40,7 @@ class EdgeDirection(Transform):
             )
         edges = EdgeSet.of(data)
         check_basis(data.basis)
+        check_frames_fit(data)
         axes, group = data.basis, edges.named_group()
         has_origins = axes.size(1) == data.pos.size(1) + 1 and bool(are_homogeneous(axes))
         if has_origins:

@@ -7,10 +7,10 @@ import torch
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
-from .._graphs import EdgeSet
+from .._graphs import EdgeSet, potential_group
 from .._options import check_count
-from ..groups import Euclidean
-from ..potentials import from_basis, potential_group
+from ..groups._internal import Euclidean
+from ..potentials import from_basis
 from ._base import Transform
 
 
@@ -75,7 +75,7 @@ def _connect(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> Data:
         raise ValueError(
             f"pos must hold one finite point for each of the {len(data.basis)} bases, got {list(data.pos.shape)}."
         )
-    edge_index = search_each_graph(data, search)
+    edge_index = _search_each_graph(data, search)
     edges = EdgeSet.of(data)
     named = edges.named_group()
     edges.replace(edge_index, from_basis(edge_index, data.basis, group=named))
@@ -91,7 +91,7 @@ def both_ways(edges: np.ndarray, count: int) -> np.ndarray:
     return np.stack(np.divmod(np.unique(keys), count))
 
 
-def search_each_graph(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
+def _search_each_graph(data: Data, search: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
     """The edges that ``search`` finds among each graph's points."""
     points = data.pos.detach().cpu().double().numpy()
     graph = np.zeros(len(points), int) if data.batch is None else data.batch.cpu().numpy()

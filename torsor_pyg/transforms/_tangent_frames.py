@@ -1,22 +1,27 @@
 """Tangent frames on a surface, and the discrete Levi-Civita potential between them."""
 
 import warnings
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 from torch_geometric.data import Data
 
 from .._graphs import EdgeSet, NodeSet
 from .._options import check_count, choose
 from .._precision import cast_like
-from ..reps import turns
+from ..reps._internal import turns
 from ._base import Transform
-from ._normals import cloud_normals, mesh_normals, unit
-from ._proximity import both_ways, search_each_graph
+from ._joining import Joined, read_surfaces
+from ._normals import cloud_normals, mesh_normals, sum_by, tangent_axes, unit
+from ._proximity import both_ways
+from ._stale_frames import check_normals_fit, remember_pose
 
 PlaneGroup = Literal["SO2", "O2", None]
+NEIGHBOURS = 10
 
 
 class TangentFrames(Transform):
@@ -26,79 +31,98 @@ class TangentFrames(Transform):
     first wound consistently. Boundaries, degenerate or repeated faces and non-manifold edges are accepted. A cloud's
     edges join nearest neighbours, and its normals are ``data.normal`` or else estimated, without an orientation.
 
-    A closed mesh's normals point outwards. An open one's point to the side that most of its faces' area shows.
+    Vertices that coincide, as at a seam, are one point of the surface. The first has its edges. Each of the others has
+    the same frame, and one edge to the first. Closed bodies that touch stay apart.
+
+    A closed body's normals point outwards. An open mesh's point to the side that most of its faces' area shows.
+    ``framed_pose`` remembers where the surface lay, so that frames which a later rotation leaves behind are refused.
 
     Args:
         group: The default is ``"SO2"`` where the surface has an orientation, and ``"O2"`` where it has none. Set
             ``"O2"`` for a dataset that holds both kinds, since a batch has one group.
         k: The number of neighbours in a point cloud. Ties are all kept.
+
+    Example:
+        >>> corners = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]])
+        >>> triangle = TangentFrames()(Data(pos=corners, face=torch.tensor([[0], [1], [2]])))
+        >>> triangle.group, triangle.edge_psi.shape, triangle.normal[0].tolist()
+        ('SO2', torch.Size([6, 2, 2]), [0.0, 0.0, 1.0])
     """
 
-    def __init__(self, group: PlaneGroup = None, *, k: int = 10) -> None:
+    def __init__(self, group: PlaneGroup = None, *, k: int = NEIGHBOURS) -> None:
         choose("group", group, PlaneGroup)
         check_count("k", k, 2)
-        self.group, self.k = group, k
+        self.group = group
+        self.k = k
 
     def forward(self, data: Data) -> Data:
-        points, face = read_surface(data, "TangentFrames")
-        pos = data.pos
-        _refuse_old_frames(data)
-        if face is not None:
-            sides = np.stack([face.ravel(), np.roll(face, -1, 1).ravel()])
-            edges = both_ways(sides[:, sides[0] != sides[1]], len(points))
-            graph = np.zeros(len(points), int) if data.batch is None else data.batch.cpu().numpy()
-            normal, oriented = mesh_normals(points, face, edges, graph)
-        else:
-            if "edge_index" in data:
-                warnings.warn(
-                    "The graph has edges but no face, so it is read as a point cloud and its edges are replaced. If "
-                    "it is a mesh, leave out FaceToEdge. If it is a cloud, delete edge_index.",
-                    stacklevel=3,
-                )
-            edges = search_each_graph(data, self._search).cpu().numpy()
-            normal = _given_normals(data) if "normal" in data else cloud_normals(points, edges)
-            oriented = np.full(len(points), "normal" in data)
-        group = self.group or ("SO2" if oriented.all() else "O2")
-        if group == "SO2" and not oriented.all():
+        surfaces = read_surfaces(data, "TangentFrames")
+        check_unframed(data)
+        planes = [find_planes(data, surface, self.k) for surface in surfaces]
+        is_oriented = all(own.oriented.all() for own in planes)
+        if self.group == "SO2" and not is_oriented:
             raise ValueError(
                 "This surface has no orientation, so its potential needs reflections. Use 'O2', or give a cloud its "
                 "normals."
             )
-
-        first = unit(np.cross(normal, np.eye(3)[abs(normal).argmin(1)]))
-        basis = np.stack([first, np.cross(normal, first)], 2)
-        source, target = edges
-        mirrored = ~oriented[source] & ((normal[source] * normal[target]).sum(1) < 0)
-        psi = least_rotation(basis[source], basis[target], unit(points[source] - points[target]), mirrored)
-
-        EdgeSet.of(data).replace(torch.from_numpy(edges).to(pos.device), cast_like(torch.from_numpy(psi), pos))
-        nodes = NodeSet.of(data)
-        nodes.set(
-            {"basis": cast_like(torch.from_numpy(basis), pos), "normal": cast_like(torch.from_numpy(normal), pos)}
-        )
-        nodes.declare("group", group)
+        set_frames(data, surfaces, planes, self.group or ("SO2" if is_oriented else "O2"))
         return data
 
-    def _search(self, points: np.ndarray) -> np.ndarray:
-        # Neighbours that tie for the last place are all kept. Else rounding, and so the pose, would choose among them.
-        tree = KDTree(points)
-        near = tree.query_ball_point(points, 1.0001 * tree.query(points, [min(self.k + 1, len(points))])[0][:, 0])
-        edges = np.stack([np.concatenate(near), np.arange(len(points)).repeat([len(row) for row in near])])
-        return both_ways(edges[:, edges[0] != edges[1]], len(points))
+
+class Planes(NamedTuple):
+    """The normals of a surface's distinct points, whether their signs mean anything, and the edges between them."""
+
+    normal: np.ndarray
+    oriented: np.ndarray
+    edges: np.ndarray
 
 
-def read_surface(data: Data, user: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """The points in float64 and, of a mesh, the triangles ``[F, 3]``."""
-    pos = data.pos if isinstance(data, Data) else None
-    if pos is None or pos.shape[1:] != (3,) or not pos.is_floating_point() or not pos.isfinite().all():
-        raise ValueError(f"{user} needs a Data or Batch whose pos holds finite floating-point 3D points, [N, 3].")
-    face = data.get("face")
-    if face is not None and (face.dim() != 2 or len(face) != 3 or ((face < 0) | (face >= len(pos))).any()):
-        raise ValueError(f"face must hold triangles, shape [3, F], of vertex numbers below {len(pos)}.")
-    return pos.detach().cpu().double().numpy(), None if face is None else face.long().cpu().numpy().T
+def find_planes(data: Data, surface: Joined, k: int = NEIGHBOURS) -> Planes:
+    points = surface.points
+    if surface.face is not None:
+        sides = np.stack([surface.face.ravel(), np.roll(surface.face, -1, 1).ravel()])
+        edges = both_ways(sides[:, sides[0] != sides[1]], len(points))
+        return Planes(*mesh_normals(points, surface.triangles(), edges), edges)
+
+    edges = _nearest(points, k)
+    if "normal" not in data:
+        return Planes(cloud_normals(points, edges), np.zeros(len(points), bool), edges)
+    normal = _given_normals(data, surface)
+    check_normals_fit(points, normal, edges)
+    return Planes(normal, np.ones(len(points), bool), edges)
 
 
-def _refuse_old_frames(data: Data) -> None:
+def set_frames(data: Data, surfaces: Sequence[Joined], planes: Sequence[Planes], group: str) -> None:
+    pos = data.pos
+    normal = np.zeros(pos.shape)
+    basis = np.zeros((*pos.shape, 2))
+    edges = []
+    potentials = []
+    for surface, own in zip(surfaces, planes, strict=True):
+        axes = tangent_axes(own.normal)
+        normal[surface.nodes] = own.normal[surface.place]
+        basis[surface.nodes] = axes[surface.place]
+
+        copies = np.flatnonzero(surface.first[surface.place] != np.arange(len(surface.place)))
+        links = np.stack([copies, surface.first[surface.place[copies]]])
+        local = np.hstack([surface.first[own.edges], links, links[::-1]])
+        edges.append(surface.nodes[local])
+        potentials.append(least_rotation(surface.points, axes, surface.place[local], ~own.oriented))
+
+    edge_index = torch.from_numpy(np.hstack(edges)).to(pos.device)
+    EdgeSet.of(data).replace(edge_index, as_pos(np.concatenate(potentials), data))
+    nodes = NodeSet.of(data)
+    nodes.set({"basis": as_pos(basis, data), "normal": as_pos(normal, data)})
+    nodes.declare("group", group)
+    remember_pose(data)
+
+
+def as_pos(values: np.ndarray, data: Data) -> Tensor:
+    """A tensor with the dtype and the device of ``data.pos``."""
+    return cast_like(torch.from_numpy(values), data.pos)
+
+
+def check_unframed(data: Data) -> None:
     stale = [name for name in ("basis", "hierarchy") if name in data]
     if "modes" in (types := NodeSet.of(data).types()) and turns(types["modes"]):
         stale.append("modes")
@@ -107,31 +131,52 @@ def _refuse_old_frames(data: Data) -> None:
             "The graph already has a basis, or what was built in one, and its typed features would not follow a new "
             f"one. Delete {' and '.join(stale)} first."
         )
+    if "face" not in data and "edge_index" in data:
+        warnings.warn(
+            "The graph has edges but no face, so it is read as a point cloud and its edges are replaced. If it is a "
+            "mesh, leave out FaceToEdge. If it is a cloud, delete edge_index.",
+            stacklevel=4,
+        )
 
 
-def _given_normals(data: Data) -> np.ndarray:
+def _nearest(points: np.ndarray, k: int) -> np.ndarray:
+    # Neighbours that tie for the last place are all kept. Else rounding, and so the pose, would choose among them.
+    tree = KDTree(points)
+    near = tree.query_ball_point(points, 1.0001 * tree.query(points, [min(k + 1, len(points))])[0][:, 0])
+    edges = np.stack([np.concatenate(near), np.arange(len(points)).repeat([len(row) for row in near])])
+    return both_ways(edges[:, edges[0] != edges[1]], len(points))
+
+
+def _given_normals(data: Data, surface: Joined) -> np.ndarray:
+    """A repeated point has the mean of its normals or, where they cancel, the first."""
     if data.normal.shape != data.pos.shape or not (data.normal.isfinite().all() and data.normal.any(1).all()):
         raise ValueError(
             "normal must hold a finite vector, not zero, for each point. Delete it to have normals estimated."
         )
-    return unit(data.normal.detach().cpu().double().numpy())
+    given = unit(data.normal.detach().cpu().double().numpy()[surface.nodes])
+    total = sum_by(surface.place, given, len(surface.points))
+    return np.where(np.linalg.norm(total, axis=1, keepdims=True) > 0.03, unit(total), given[surface.first])
 
 
-def least_rotation(
-    at_source: np.ndarray, at_target: np.ndarray, direction: np.ndarray, mirrored: np.ndarray
-) -> np.ndarray:
-    """The rotation, or where ``mirrored`` the reflection, that is nearest to B_uᵀ B_v."""
-    sign = np.where(mirrored, -1.0, 1.0)
+def least_rotation(points: np.ndarray, axes: np.ndarray, edges: np.ndarray, may_mirror: np.ndarray) -> np.ndarray:
+    """Each edge's rotation nearest to B_uᵀ B_v or, between opposite sides where u ``may_mirror``, its reflection."""
+    source, target = edges
+    overlap = axes[source].mT @ axes[target]
+    facing = overlap[:, 0, 0] * overlap[:, 1, 1] - overlap[:, 0, 1] * overlap[:, 1, 0]
+    sign = np.where(may_mirror[source] & (facing < -1e-3), -1.0, 1.0)
 
-    def nearest(m: np.ndarray) -> np.ndarray:
+    def nearest(m: np.ndarray, sign: np.ndarray) -> np.ndarray:
         return (m[:, 0, 0] + sign * m[:, 1, 1]) + 1j * (m[:, 1, 0] - sign * m[:, 0, 1])
 
-    turn = nearest(at_source.transpose(0, 2, 1) @ at_target)
-    # Between opposite normals every half turn is as short. Take the one about the edge.
-    here = np.einsum("eia,ei->ea", at_source, direction)
-    there = np.einsum("eia,ei->ea", at_target, direction)
-    along = here[:, :, None] * there[:, None]
-    for fallback in (nearest(along), 1):
-        turn = np.where(abs(turn) > 1e-9, turn, fallback)
-    cos, sin = (turn / abs(turn)).real, (turn / abs(turn)).imag
-    return np.stack([cos, -sign * sin, sin, sign * cos], 1).reshape(-1, 2, 2)
+    # Between opposite normals every half turn is as short. Take the one about the edge or, if that runs along them,
+    # about the line to the centroid, or to some vertex.
+    turn = nearest(overlap, sign)
+    for towards in (None, points.mean(0), *points[:: len(points) // 4 + 1]):
+        tied = np.flatnonzero(abs(turn) < 1e-3)
+        start = points[source[tied]]
+        end = points[target[tied]]
+        line = unit(start - end if towards is None else (start + end) / 2 - towards)[:, None]
+        turn[tied] = nearest((line @ axes[source[tied]]).mT @ (line @ axes[target[tied]]), sign[tied])
+    turn[abs(turn) < 1e-9] = 1
+    turn /= abs(turn)
+    return np.stack([turn.real, -sign * turn.imag, turn.imag, sign * turn.real], 1).reshape(-1, 2, 2)
