@@ -2,18 +2,22 @@
 
 import pytest
 import torch
+from scipy.spatial import ConvexHull
 from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import RandomJitter, RandomRotate
 
 from torsor_pyg import nn
+from torsor_pyg.groups import get_group
+from torsor_pyg.io import read_mesh
 from torsor_pyg.models import TorsorUNet
 from torsor_pyg.potentials import to_world
 from torsor_pyg.reps import Rep
 from torsor_pyg.testing import assert_gauge_equivariant
-from torsor_pyg.transforms import Coarsen, RandomGauge, TangentFrames
+from torsor_pyg.transforms import Coarsen, EdgeDirection, RandomGauge, TangentFrames
 
 from ..devices import SimulatedGpu
 from ..helpers import random_graph, relative_error, rho, unfused
-from ..surfaces import moved, sphere
+from ..surfaces import moved, renumbered, sphere
 
 pytestmark = pytest.mark.usefixtures("float64")
 SMALL = "SO2:4x0+2x1"
@@ -115,13 +119,52 @@ def test_after_its_first_call_it_waits_for_no_device():
         torch.testing.assert_close(out.detach().cpu(), expected)
 
 
-@pytest.mark.filterwarnings("error:basis does not fit")
-def test_rotating_the_points_without_their_frames_gets_a_warning():
-    data = surface(sphere(2, bumps=0.02))
-    small()(data)
-    data.pos = data.pos.roll(1, 1) * torch.tensor([1, -1, -1])
-    with pytest.warns(UserWarning, match="Rotate before TangentFrames"):
-        small()(Batch.from_data_list([data, surface(sphere())]))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_points_that_turn_without_their_frames_are_refused_on_every_call(dtype):
+    data = surface(sphere(2, bumps=0.02).apply(lambda pos: pos.to(dtype), "pos"))
+    model = small().to(dtype)
+    data.x = data.x.to(dtype)
+    expected = model(data)
+    for degrees in (0.05, 15):
+        turned = RandomRotate((degrees, degrees))(data)
+        with pytest.raises(ValueError, match="basis was left behind"):
+            model(RandomGauge()(Batch.from_data_list([data, turned])))
+        with pytest.raises(ValueError, match="basis was left behind"):
+            EdgeDirection()(turned)
+
+    turn = get_group("SO3").sample(1)[0].to(dtype)
+    together = data.clone().update({"pos": data.pos @ turn.T, "basis": turn @ data.basis})
+    for harmless in (together, data.clone().update({"pos": 3 * data.pos + 20})):
+        assert relative_error(model(harmless), expected) < 1e-3
+    assert relative_error(model(RandomJitter(1e-3)(data.clone())), expected) < 0.1
+
+
+@pytest.mark.parametrize("irreps", ["SO2:1x4", "O2:1x3", "1x3o"])
+def test_the_default_hidden_type_leads_to_any_output(irreps):
+    scalar = irreps.replace(irreps[irreps.index("x") :], "x0" if ":" in irreps else "x0e")
+    hidden = TorsorUNet(scalar, irreps, levels=2).hidden
+    assert len(hidden.terms) == int(irreps.split("x")[1][0]) + 1
+    assert TorsorUNet(irreps, irreps, levels=0).hidden.dim < hidden.dim  # Those between are not needed then.
+
+
+def test_the_default_model_gives_a_cross_field():
+    assert TorsorUNet("SO2:1x0", "SO2:1x4", levels=2)(surface(sphere(1, 0.1))).norm(dim=1).min() > 1e-7
+
+
+def test_renumbering_an_irregular_mesh_changes_no_answer():
+    pos = torch.nn.functional.normalize(torch.randn(150, 3))
+    mesh = Data(pos=pos, face=torch.tensor(ConvexHull(pos).simplices).long().T)
+    copy, order = renumbered(mesh)
+    model = small("SO2:2x0", levels=2)
+    assert relative_error(model(surface(copy)), model(surface(mesh))[order]) < 1e-9
+
+
+@pytest.mark.parametrize("name", ["bed_0001", "bathtub_0002", "bowl_0002"])
+def test_no_rotation_in_float32_changes_the_answer_on_a_cad_mesh(name, real_data):
+    mesh = read_mesh(real_data / "meshes" / f"{name}.off")
+    turned = mesh.clone().update({"pos": (mesh.pos.float() @ get_group("SO3").sample(1)[0].float()).double()})
+    model = small("O2:2x0", "O2:4x0+2x1")
+    assert relative_error(model(surface(turned, "O2")), model(surface(mesh, "O2"))) < 1e-3
 
 
 def test_bad_input_is_named():

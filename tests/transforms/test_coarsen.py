@@ -79,6 +79,16 @@ def test_a_rigid_motion_of_a_symmetric_mesh_is_only_a_gauge():
     assert 162 / 6 < sizes[0] < 162 / 3 and sizes[-1] == 1
 
 
+def test_a_long_chain_is_coarsened_from_its_shape_and_not_its_numbering():
+    """A twig near one end tells every node from every other, but only from hundreds of edges away."""
+    edge_index = torch.tensor([[*range(599), 2], [*range(1, 600), 600]])
+    kept = []
+    for number in (torch.arange(601), torch.randperm(601)):
+        data = Data(edge_index=number[edge_index], edge_psi=torch.eye(2).repeat(600, 1, 1), num_nodes=601)
+        kept.append([set(number.argsort()[level.n_id].tolist()) for level in coarse_levels(Coarsen(3)(data))])
+    assert kept[0] == kept[1] and len(kept[0][2]) > 20
+
+
 def test_batches_and_stored_datasets_keep_the_levels(tmp_path):
     graphs = [sparse_graph(nodes=20, isolated=2), sparse_graph(nodes=2), sparse_graph(nodes=9)]
     each = [Coarsen(2)(graph) for graph in graphs]

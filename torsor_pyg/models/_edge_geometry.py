@@ -1,6 +1,5 @@
 """What the U-Net reads from ``pos`` and ``basis``. It is the same in any world axes and any unit of length."""
 
-import warnings
 from typing import NamedTuple
 
 import torch
@@ -8,13 +7,13 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from .._graphs import RADIAL_FUNCTIONS, radial_basis
 from .._precision import working_precision
-from ..groups import Group, generating_set, orientation
-from ..nn import RADIAL_FUNCTIONS, radial_basis
+from ..groups import Group
+from ..groups._internal import generating_set, orientation
 from ..ops import add_up, take
-from ..reps import Rep, vector_type
-
-_FEWEST_EDGES = 300  # Among fewer, some rotation may fit by chance.
+from ..reps import Rep
+from ..reps._internal import vector_type
 
 
 class Geometry(NamedTuple):
@@ -85,28 +84,3 @@ class EdgeGeometry:
         products = [here * along, there * along, here * there, torch.linalg.cross(here, there) * along]
         bending = 2 * torch.stack(products, 1).sum(2)
         return bending.abs() if self._reflects else bending  # A reflected frame has the opposite normal.
-
-
-def warn_if_turned(data: Data) -> None:
-    """Warn if, on the first surface, some rotation of ``pos`` lays the edges in their tangent planes far better."""
-    edge_index = data.edge_index.long()
-    if data.batch is not None:
-        edge_index = edge_index[:, data.batch[edge_index[0]] == 0]
-    if data.basis.shape[1:] != (3, 2) or edge_index.size(1) < _FEWEST_EDGES:
-        return
-    source, target = edge_index.cpu()
-    pos = data.pos.detach().cpu().double()
-    normal = torch.linalg.cross(*data.basis.detach().cpu().double().unbind(2))
-    # With the rotation R as a row of nine, an edge leaves its plane by products @ R.
-    products = (normal[target, :, None] * F.normalize(pos[source] - pos[target])[:, None]).flatten(1)
-    moments = products.T @ products / len(products)
-    if not moments.isfinite().all():
-        return
-    left, _, right = torch.linalg.svd(torch.linalg.eigh(moments).eigenvectors[:, 0].view(3, 3))
-    now, best = (turn.flatten() @ moments @ turn.flatten() for turn in (torch.eye(3).to(pos), left @ right))
-    if now > 2 * best + 0.01:
-        warnings.warn(
-            "basis does not fit pos, which seems to have been rotated after the frames were built. The answers will be "
-            "wrong. Rotate before TangentFrames, or not at all: no rotation changes this model's answer.",
-            stacklevel=3,
-        )

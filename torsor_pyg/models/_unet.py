@@ -1,29 +1,22 @@
 """The U-Net on a graph with frames."""
 
+import re
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from .._graphs import EdgeSet, NodeSet, node_areas
+from .._graphs import Checker, EdgeSet, NodeSet, check_edge_attr, node_areas
 from .._options import check_count, choose
-from ..groups import contains
-from ..nn import (
-    AlignedPool,
-    Checker,
-    CoarsePool,
-    CoarseUnpool,
-    LayerNorm,
-    Linear,
-    PreparedGraph,
-    TorsorBlock,
-    check_edge_attr,
-)
+from ..groups._internal import contains
+from ..nn import AlignedPool, CoarsePool, CoarseUnpool, LayerNorm, Linear, PreparedGraph, TorsorBlock
 from ..ops import add_up, take
-from ..reps import Rep, RepLike, check_features, equivariant_maps, from_terms, parse_block, turns, vector_type
-from ..transforms import coarse_levels
-from ._edge_geometry import EdgeGeometry, warn_if_turned
+from ..reps import Rep, RepLike
+from ..reps._internal import Block, check_features, equivariant_maps, from_terms, parse_block, turns, vector_type
+from ..transforms import check_frames_fit, coarse_levels
+from ._edge_geometry import EdgeGeometry
 
 Output = Literal["node", "graph"]
 
@@ -64,7 +57,9 @@ class _Surroundings(torch.nn.Module):
 
 
 class TorsorUNet(torch.nn.Module):
-    """A U-Net of `TorsorBlock` on the levels of `Coarsen`, for meshes, clouds and other graphs with a potential.
+    """A U-Net of `TorsorBlock` on the levels of `Coarsen`, for any graph with a potential.
+
+    It sees a fixed number of edges away, so on a surface it learns the mesh as well. `HeatNet` does not.
 
     It takes a `Data` or a `Batch` whose ``x`` has the type ``irreps_in``. Its output turns with the gauge as
     ``irreps_out`` says, and no rigid motion or scaling of ``pos`` changes it otherwise. Pooling weighs the nodes by
@@ -74,7 +69,7 @@ class TorsorUNet(torch.nn.Module):
         irreps_in: The type of ``x``.
         irreps_out: The type of the output, of the same group.
         hidden: The type on every level. The default has 48 scalars, and 16 channels each of vectors and of every other
-            kind in the input or the output.
+            kind in the input or the output, and of those that lead to the output's.
         levels: How many of the coarser levels it uses.
         blocks: The number of blocks on each level, on the way down and again on the way up.
         heads: The number of heads in each block.
@@ -84,6 +79,12 @@ class TorsorUNet(torch.nn.Module):
         edge_dim: The width of ``data.edge_attr``: scalar features of the finest level's edges. Without it,
             ``edge_attr`` is not read.
         dropout: As for `TorsorBlock`.
+
+    Example:
+        >>> from torsor_pyg.transforms import Coarsen, TangentFrames
+        >>> cloud = Data(pos=torch.randn(50, 3), x=torch.ones(50, 1), x_irreps="O2:1x0")
+        >>> TorsorUNet("O2:1x0", "O2:3x0+1x1", levels=1)(Coarsen(1)(TangentFrames()(cloud))).shape
+        torch.Size([50, 5])
     """
 
     def __init__(
@@ -106,14 +107,13 @@ class TorsorUNet(torch.nn.Module):
         choose("per", per, Output)
         self.irreps_in = Rep(irreps_in)
         self.irreps_out = Rep(irreps_out)
-        self.hidden = rep = _default_hidden(self.irreps_in + self.irreps_out) if hidden is None else Rep(hidden)
+        self.hidden = rep = _default_hidden(self.irreps_in, self.irreps_out) if hidden is None else Rep(hidden)
         if rep.group != self.irreps_in.group:
             raise ValueError(f"hidden, '{rep}', and irreps_in, '{self.irreps_in}', need the same prefix.")
         self.per = per
         self.edge_dim = edge_dim
         self._geometry = EdgeGeometry(rep.group) if geometry else None
         self._checker = Checker("first")
-        self._frame_checker = Checker("first")
         steer = self._geometry.irreps if self._geometry else None
         one = from_terms(rep, [(1, parse_block(rep.group, "trivial"))])
         start = self.irreps_in + one
@@ -180,9 +180,7 @@ class TorsorUNet(torch.nn.Module):
             raise ValueError(f"The data's group is {named}, but the model's types are of {group}. Use {named}'s types.")
         if self._geometry:
             self._geometry.check(data, count)
-            with self._frame_checker.checking(data.pos, count=data.num_edges) as due:
-                if due:
-                    warn_if_turned(data)
+            check_frames_fit(data)
 
         wanted = len(self.up)
         levels = coarse_levels(data) if wanted else []
@@ -226,9 +224,38 @@ def _run(blocks: torch.nn.Module, x: Tensor, edges: _Edges) -> Tensor:
     return x
 
 
-def _default_hidden(ends: Rep) -> Rep:
-    blocks = dict.fromkeys(block for _, block in (*vector_type(ends.group).terms, *ends.terms) if not block.trivial)
-    return from_terms(ends, [(48, parse_block(ends.group, "trivial")), *((16, block) for block in blocks)])
+def _default_hidden(given: Rep, out: Rep) -> Rep:
+    ends = given + out
+    group = ends.group
+    scalar = parse_block(group, "trivial")
+    vector = vector_type(group)
+
+    def with_kinds(blocks: Iterable[Block]) -> Rep:
+        return from_terms(ends, [(48, scalar), *((16, block) for block in dict.fromkeys(blocks) if not block.trivial)])
+
+    kinds = [block for _, block in (*vector.terms, *ends.terms)]
+    missed = _unreached(given + from_terms(ends, [(1, scalar)]), [scalar, *kinds], out, vector, len(kinds))
+    return with_kinds([*kinds, *(parse_block(group, name) for block in missed for name in _leading_to(block.name))])
+
+
+def _leading_to(name: str) -> list[str]:
+    """The kinds between vectors and that one, since a direction changes a frequency or a degree by 1."""
+    if name == "0o":
+        return ["1e"]
+    if not (match := re.fullmatch(r"(\d+)([eo]?)(?:sign)?", name)):
+        return []
+    is_spatial = bool(match[2])
+    return [f"{n}{'eo'[n % 2]}" if is_spatial else str(n) for n in range(2, int(match[1]) + is_spatial)]
+
+
+def _unreached(start: Rep, kinds: list[Block], out: Rep, steer: Rep, steps: int) -> list[Block]:
+    """The output's kinds to which so many steps among the hidden ones do not lead."""
+    reached = {block for _, block in start.terms}
+    for _ in range(min(steps, len(kinds))):
+        pairs = [(block, factor) for block in reached for _, factor in steer.terms]
+        reached |= {kind for kind in kinds if any(len(equivariant_maps(pair, kind)) for pair in pairs)}
+    held = [kind for kind in kinds if kind in reached]
+    return [wanted for _, wanted in out.terms if not any(len(equivariant_maps((kind,), wanted)) for kind in held)]
 
 
 def _check_hidden(start: Rep, hidden: Rep, out: Rep, steer: Rep, steps: int) -> None:
@@ -237,14 +264,9 @@ def _check_hidden(start: Rep, hidden: Rep, out: Rep, steer: Rep, steps: int) -> 
     for _, given in start.terms:
         if not any(len(equivariant_maps((given,), kind)) for kind in kinds):
             raise ValueError(f"hidden, '{hidden}', cannot hold '{given.name}' features. Add some channels of them.")
-    reached = {block for _, block in start.terms}
-    for _ in range(min(steps, len(kinds))):
-        pairs = [(block, factor) for block in reached for _, factor in steer.terms]
-        reached |= {kind for kind in kinds if any(len(equivariant_maps(pair, kind)) for pair in pairs)}
-    for _, wanted in out.terms:
-        if not any(len(equivariant_maps((kind,), wanted)) for kind in kinds if kind in reached):
-            raise ValueError(
-                f"Nothing leads from the input to the '{wanted.name}' in '{out}' by way of hidden, '{hidden}', so that "
-                "output would always be zero. With geometry=True, each block can change a frequency or a degree by 1: "
-                "give hidden those in between. Or give the input such features."
-            )
+    if missed := _unreached(start, kinds, out, steer, steps):
+        raise ValueError(
+            f"Nothing leads from the input to the '{missed[0].name}' in '{out}' by way of hidden, '{hidden}', so that "
+            "output would always be zero. With geometry=True, each block can change a frequency or a degree by 1: "
+            "give hidden those in between, and the model enough blocks. Or give the input such features."
+        )

@@ -11,8 +11,10 @@ from torch_geometric.data import Data
 from .._graphs import Level, Potential, write_levels
 from .._options import check_count
 from .._precision import matmul, working_precision
-from ..groups import Group, refine
+from ..groups import Group
+from ..groups._internal import refine
 from ._base import Transform
+from ._ranking import structural_order
 
 
 class Coarsen(Transform):
@@ -22,9 +24,9 @@ class Coarsen(Transform):
     neighbour. That keeps about a quarter of a triangle mesh. Each potential is the product along a path of the finer
     level.
 
-    The choice rests on the edges and the order of the nodes alone, so no gauge or rigid motion changes it. Edges count
-    in both directions, whatever their weights. Apply this after the last change to the nodes or the potential; a change
-    of gauge may follow.
+    The choice rests on the edges alone, so no gauge or rigid motion changes it. Nor does the numbering, except between
+    nodes that the edges cannot tell apart. Edges count in both directions, whatever their weights. Apply this after the
+    last change to the nodes or the potential; a change of gauge may follow.
 
     Args:
         levels: How many graphs are added. A connected part never shrinks below one node.
@@ -36,14 +38,16 @@ class Coarsen(Transform):
 
     def forward(self, data: Data) -> Data:
         potential = Potential.of(data)
-        group, like = potential.group, potential.psi
+        group = potential.group
+        like = potential.psi
         graph = _simple_graph(potential)
         nodes = np.arange(potential.num_nodes)
+        rank = structural_order(_adjacency(graph)).argsort()
         levels = []
         for _ in range(self.levels):
-            is_kept = _independent_set(graph)
+            is_kept = _independent_set(graph, rank[nodes])
             links = _links(graph, is_kept, group)
-            coarse = _contract(graph, links, is_kept, group)
+            coarse = _contract(graph, links, is_kept, rank[nodes], group)
             kept = nodes[is_kept]
             level = Level(
                 node_index=torch.from_numpy(kept),
@@ -54,7 +58,8 @@ class Coarsen(Transform):
                 parents=torch.from_numpy(np.bincount(links.source, minlength=graph.num_nodes)),
             )
             levels.append(Level(*(values.to(like.device) for values in level)))
-            graph, nodes = coarse, kept
+            graph = coarse
+            nodes = kept
         write_levels(data, levels)
         return data
 
@@ -87,12 +92,16 @@ def _simple_graph(potential: Potential) -> _Graph:
     return _both_ways(source[first], target[first], psi, potential.num_nodes, potential.group)
 
 
-def _independent_set(graph: _Graph) -> np.ndarray:
-    """A mask of nodes, taken greedily by their degree. Lengths would let rounding, and so the pose, break ties."""
-    adjacency = csr_array((np.ones(len(graph.source), bool), (graph.source, graph.target)), (graph.num_nodes,) * 2)
+def _adjacency(graph: _Graph) -> csr_array:
+    return csr_array((np.ones(len(graph.source), bool), (graph.source, graph.target)), (graph.num_nodes,) * 2)
+
+
+def _independent_set(graph: _Graph, rank: np.ndarray) -> np.ndarray:
+    """A mask of nodes, taken greedily by degree and rank. Lengths would let rounding, and so the pose, break ties."""
+    adjacency = _adjacency(graph)
     starts = adjacency.indptr.tolist()
     is_kept = np.ones(graph.num_nodes, bool)
-    for node in np.argsort(-np.diff(adjacency.indptr), stable=True).tolist():
+    for node in np.lexsort((rank, -np.diff(adjacency.indptr))).tolist():
         if is_kept[node]:
             is_kept[adjacency.indices[starts[node] : starts[node + 1]]] = False
     return is_kept
@@ -107,23 +116,25 @@ def _links(graph: _Graph, is_kept: np.ndarray, group: Group) -> _Graph:
     return _sorted(np.r_[graph.source[inwards], kept], np.r_[graph.target[inwards], kept], psi, graph.num_nodes)
 
 
-def _contract(graph: _Graph, links: _Graph, is_kept: np.ndarray, group: Group) -> _Graph:
-    """Each node joins the cluster of its first link, and clusters that touch get an edge.
+def _contract(graph: _Graph, links: _Graph, is_kept: np.ndarray, rank: np.ndarray, group: Group) -> _Graph:
+    """Each node joins the cluster of its best-ranked link, and clusters that touch get an edge.
 
     Its potential follows one shortest path through the two. A mean over paths has no value where they disagree by a
     half turn or a reflection, and there the gauge would decide.
     """
-    link = np.searchsorted(links.source, np.arange(graph.num_nodes))
+    link = np.lexsort((rank[links.target], links.source))[np.searchsorted(links.source, np.arange(graph.num_nodes))]
     cluster = (is_kept.cumsum() - 1)[links.target[link]]
+    cluster_rank = rank[links.target[link]]
     count = int(is_kept.sum())
 
-    crossing = np.flatnonzero(cluster[graph.source] < cluster[graph.target])
+    crossing = np.flatnonzero(cluster_rank[graph.source] < cluster_rank[graph.target])
     is_short = is_kept[graph.source[crossing]] | is_kept[graph.target[crossing]]
-    crossing = crossing[np.argsort(~is_short, stable=True)]
+    crossing = crossing[np.lexsort((rank[graph.target[crossing]], rank[graph.source[crossing]], ~is_short))]
     pair = cluster[graph.source[crossing]] * count + cluster[graph.target[crossing]]
     chosen = crossing[np.unique(pair, return_index=True)[1]]
 
-    source, target = graph.source[chosen], graph.target[chosen]
+    source = graph.source[chosen]
+    target = graph.target[chosen]
     psi = matmul(matmul(group.inverse(links.psi[link[source]]), graph.psi[chosen]), links.psi[link[target]])
     # Without this, each level would triple the distance of rounded matrices from the group.
     psi = refine(group, psi) if len(psi) else psi
