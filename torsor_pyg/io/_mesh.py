@@ -13,7 +13,7 @@ from ._files import reading
 from ._glb import parse_glb
 from ._obj import parse_obj
 from ._off import parse_off
-from ._ply import parse_ply
+from ._ply import parse_ply, parse_ply_properties
 from ._polygons import Arrays, check_indices, check_vertices
 from ._step import STEP_SUFFIXES, parse_step
 from ._stl import parse_stl
@@ -21,6 +21,7 @@ from ._stl import parse_stl
 PARSERS = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": parse_stl, ".glb": parse_glb}
 if find_spec("cascadio"):
     PARSERS |= dict.fromkeys(STEP_SUFFIXES, parse_step)
+_NORMALS = ("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")
 
 
 def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Data:
@@ -34,12 +35,25 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
         dtype: That of ``pos``. The default is torch's, with a warning if it is too coarse for the mesh.
 
     Returns:
-        ``pos`` of shape ``[N, 3]`` and, unless the file is a point cloud, ``face`` of shape ``[3, F]``.
+        ``pos`` of shape ``[N, 3]`` and, unless the file is a point cloud, ``face`` of shape ``[3, F]``. A PLY cloud
+        has ``normal``, if the file gives every point one.
 
     Raises:
         ValueError: The file is damaged, empty or over 2 GiB. The message names it.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = Path(folder, "square.obj")
+        ...     _ = path.write_text("v 0 0 0\\nv 1 0 0\\nv 1 1 0\\nv 0 1 0\\nf 1 2 3 4\\n")
+        ...     read_mesh(path)
+        Data(pos=[4, 3], face=[3, 2])
     """
-    pos, face = read_arrays(Path(path))
+    normal = None
+    if Path(path).suffix.lower() == ".ply":
+        pos, face, normal = _read_ply(Path(path))
+    else:
+        pos, face = read_arrays(Path(path))
     data = Data(pos=torch.tensor(pos, dtype=dtype or torch.get_default_dtype()))
     if dtype is None and abs(data.pos.double().numpy() - pos).max() > 1e-4 * np.ptp(pos, axis=0).max() > 0:
         warnings.warn(
@@ -47,7 +61,25 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
         )
     if len(face):
         data.face = torch.tensor(face.T).contiguous()
+    if normal is not None:
+        data.normal = torch.tensor(normal, dtype=data.pos.dtype)
     return data
+
+
+def _read_ply(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """With a cloud's normals. A mesh's come from its faces, and programs that know none write zeros or NaN."""
+    with reading(path):
+        pos, face, found, *_ = parse_ply_properties(path.read_bytes(), [name for names in _NORMALS for name in names])
+        check_vertices(pos)
+        check_indices(face, len(pos))
+    names = next((names for names in _NORMALS if found.keys() >= set(names)), None)
+    if names is None or len(face):
+        return pos, face, None
+    normal = np.column_stack([found[name] for name in names])
+    is_given = (abs(normal) < 1e30).all(1) & normal.any(1)
+    if is_given.any() and not is_given.all():
+        warnings.warn(f"{path} has no normal for {(~is_given).sum()} of its points, so none is read.", stacklevel=3)
+    return pos, face, normal if is_given.all() else None
 
 
 def read_arrays(path: Path) -> Arrays:

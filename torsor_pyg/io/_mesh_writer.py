@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from ._files import replacing
 
 _EXACT = "%.17g %.17g %.17g"
+_PLY_TYPES = {"<f8": "double", "<i4": "int", "|u1": "uchar"}
 
 
 def write_mesh(path: str | os.PathLike[str], mesh: Data) -> None:
@@ -41,6 +42,13 @@ def write_arrays(path: Path, pos: np.ndarray, face: np.ndarray) -> None:
         write(file, pos, face)
 
 
+def write_labelled(path: Path, pos: np.ndarray, face: np.ndarray, labels: np.ndarray, colours: np.ndarray) -> None:
+    """A PLY file in which each vertex has a ``label``, and a colour of three bytes."""
+    channels = dict(zip(("red", "green", "blue"), colours.T.astype("u1"), strict=True))
+    with replacing(path) as file:
+        _write_ply(file, pos, face, **channels, label=labels.astype("<i4"))
+
+
 # trimesh writes text with a fixed number of decimals, which ruins a small mesh, and PLY in float32.
 def _write_off(file: BinaryIO, pos: np.ndarray, face: np.ndarray) -> None:
     file.write(f"OFF\n{len(pos)} {len(face)} 0\n".encode())
@@ -53,20 +61,24 @@ def _write_obj(file: BinaryIO, pos: np.ndarray, face: np.ndarray) -> None:
     np.savetxt(file, face + 1, "f %d %d %d")
 
 
-def _write_ply(file: BinaryIO, pos: np.ndarray, face: np.ndarray) -> None:
+def _write_ply(file: BinaryIO, pos: np.ndarray, face: np.ndarray, **properties: np.ndarray) -> None:
+    columns = dict(zip("xyz", pos.T.astype("<f8"), strict=True)) | properties
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"element vertex {len(pos)}",
-        *(f"property double {axis}" for axis in "xyz"),
+        *(f"property {_PLY_TYPES[values.dtype.str]} {name}" for name, values in columns.items()),
         f"element face {len(face)}",
         "property list uchar int vertex_indices",
         "end_header\n",
     ]
+    vertices = np.zeros(len(pos), [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        vertices[name] = values
     rows = np.zeros(len(face), [("count", "u1"), ("corners", "<i4", 3)])
     rows["count"] = 3
     rows["corners"] = face
-    file.write("\n".join(header).encode() + pos.astype("<f8").tobytes() + rows.tobytes())
+    file.write("\n".join(header).encode() + vertices.tobytes() + rows.tobytes())
 
 
 def _write_stl(file: BinaryIO, pos: np.ndarray, face: np.ndarray) -> None:

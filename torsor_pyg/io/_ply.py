@@ -4,6 +4,8 @@ trimesh's reader takes a truncated file for a smaller mesh, and cannot read bina
 """
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +41,27 @@ class _Header(NamedTuple):
     elements: list[_Element]
 
 
+class Ply(NamedTuple):
+    """A file's geometry, and the other properties that were asked for and found, by name.
+
+    Attributes:
+        of_vertices: A value for each vertex.
+        of_faces: One for each polygon.
+    """
+
+    pos: np.ndarray
+    face: np.ndarray
+    of_vertices: _Columns
+    of_faces: _Columns
+    polygons: Any
+
+
 def parse_ply(content: bytes) -> Arrays:
+    return parse_ply_properties(content, ())[:2]
+
+
+def parse_ply_properties(content: bytes, names: Collection[str]) -> Ply:
+    """``names`` are in lower case, and match in any."""
     end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(?:\r\n|\r|\n|\Z)", content)
     lines = content_lines(content[: end.start()].replace(b"\0", b" ")) if end else []
     if not end or not any(line.strip().lower() == "ply" for line in lines):
@@ -48,17 +70,29 @@ def parse_ply(content: bytes) -> Arrays:
     if any(element.name == "tristrips" for element in header.elements):
         raise ValueError("its faces are tristrips. Export it again, with plain polygons.")
     body = content[end.end() :]
-    columns = _text_columns(body, header.elements) if header.is_text else _columns(body, header.elements, _PADDING)
+    columns = (
+        _text_columns(body, header.elements, names) if header.is_text else _columns(body, header.elements, _PADDING)
+    )
 
     vertex = columns.get("vertex", {})
     if any(not isinstance(vertex.get(axis), np.ndarray) or vertex[axis].ndim != 1 for axis in "xyz"):
         raise ValueError("it has no vertices with x, y and z. Export it again.")
     pos = np.column_stack([vertex[axis] for axis in "xyz"]).astype(np.float64)
-    return pos, _faces(pos, columns.get("face", {}))
+    face = columns.get("face", {})
+    polygons = face.get("vertex_indices", face.get("vertex_index", None if face else []))
+    return Ply(pos, _faces(pos, polygons), _numbers(vertex, names), _numbers(face, names), polygons)
 
 
-def _faces(pos: np.ndarray, face: _Columns) -> np.ndarray:
-    polygons: Any = face.get("vertex_indices", face.get("vertex_index", None if face else []))
+def _numbers(columns: _Columns, names: Collection[str]) -> _Columns:
+    chosen = {name.lower(): values for name, values in columns.items() if name.lower() in names}
+    return {
+        name: values.astype(np.float64)
+        for name, values in chosen.items()
+        if values.dtype != object and values.ndim == 1
+    }
+
+
+def _faces(pos: np.ndarray, polygons: Any) -> np.ndarray:
     if polygons is None or any(np.ndim(row) != 1 for row in polygons[:1]):
         raise ValueError("its faces are not lists of vertex_indices. Export it again, with plain polygons.")
     shape = getattr(polygons, "shape", ())
@@ -93,7 +127,7 @@ def _header(lines: list[str]) -> _Header:
     return _Header(form == "ascii", elements)
 
 
-def _text_columns(body: bytes, elements: list[_Element]) -> dict[str, _Columns]:
+def _text_columns(body: bytes, elements: list[_Element], names: Collection[str]) -> dict[str, _Columns]:
     """Text becomes binary in which everything is a double, so that one reader serves both."""
     lines = content_lines(body)
     elements = [element for element in elements if element.properties]
@@ -108,13 +142,16 @@ def _text_columns(body: bytes, elements: list[_Element]) -> dict[str, _Columns]:
         start += element.rows
         if element.name in _GEOMETRY and rows:
             may_be_cut = start == len(lines) and not body[-1:].isspace()
-            columns[element.name] = _geometry(rows, element, may_be_cut)
+            columns[element.name] = _leading(rows, element, _GEOMETRY[element.name], may_be_cut)
+            if others := [p.name for p in element.properties if p.name.lower() in names]:
+                with suppress(ValueError):  # They are declared, but not there.
+                    columns[element.name] |= _leading(rows, element, others, may_be_cut)
     return columns
 
 
-def _geometry(lines: list[str], element: _Element, may_be_cut: bool) -> _Columns:
-    """An element's columns up to the last of its geometry. Exporters often declare the later ones wrongly."""
-    wanted = [i for i, p in enumerate(element.properties) if p.name in _GEOMETRY[element.name]]
+def _leading(lines: list[str], element: _Element, names: Collection[str], may_be_cut: bool) -> _Columns:
+    """An element's columns up to the last of those names. Exporters often declare the later ones wrongly."""
+    wanted = [i for i, p in enumerate(element.properties) if p.name in names]
     properties = element.properties[: max(wanted, default=0) + 1]
     if may_be_cut:  # Then the last row may have fewer columns than the header only if the row before it does too.
         spare = [len(row) - _row_width(row, properties) for row in map(str.split, lines[-2:])]
