@@ -1,4 +1,4 @@
-"""Whole networks. `TorsorUNet` takes surfaces and other coarsened graphs, and the others take graphs of views."""
+"""Whole networks. `HeatNet` takes surfaces, `TorsorUNet` any coarsened graph, and the others graphs of views."""
 
 from .._multiview import Encoding, Prediction
 from ._base import Model
@@ -11,12 +11,23 @@ from ._declaration import (
     model_options as model_options,
 )
 from ._emvn import EMVN
+from ._heat_net import HeatNet
 from ._mvcnn import MVCNN
 from ._pretrained import PretrainedEncoder, encoder_arguments as encoder_arguments
 from ._torsor_cnn import TorsorCNN
 from ._unet import TorsorUNet
 
-__all__ = ["EMVN", "MVCNN", "Encoding", "Model", "Prediction", "PretrainedEncoder", "TorsorCNN", "TorsorUNet"]
+__all__ = [
+    "EMVN",
+    "MVCNN",
+    "Encoding",
+    "HeatNet",
+    "Model",
+    "Prediction",
+    "PretrainedEncoder",
+    "TorsorCNN",
+    "TorsorUNet",
+]
 
 # Until every import has moved:
 # isort: off

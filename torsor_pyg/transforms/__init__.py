@@ -4,8 +4,10 @@ from ._coalesce import Coalesce
 from ._coarsen import Coarsen
 from ._drop_edges import DropEdges
 from ._edge_direction import EdgeDirection
+from ._joining import weld as weld
 from ._levels import coarse_levels
 from ._perturb_potential import PerturbPotential
+from ._prepare_surface import PrepareSurface
 from ._project_potential import ProjectPotential
 from ._proximity import KNNGraph, RadiusGraph
 from ._random_gauge import RandomGauge
@@ -27,6 +29,7 @@ __all__ = [
     "EdgeDirection",
     "KNNGraph",
     "PerturbPotential",
+    "PrepareSurface",
     "ProjectPotential",
     "RadiusGraph",
     "RandomGauge",

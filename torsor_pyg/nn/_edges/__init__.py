@@ -4,7 +4,7 @@
 from ._aligned_pool import AlignedPool
 from ._coarse_pool import CoarsePool, CoarseUnpool
 from ._cycle_conv import CycleConv
-from ._diffusion import Diffusion
+from ._diffusion import Diffusion, Gradient
 from ._frustration import FrustrationLoss
 from ._holonomy import Holonomy
 from ._learned_potential import LearnedPotential
