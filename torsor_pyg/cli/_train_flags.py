@@ -129,3 +129,11 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-masks", dest="masks", action="store_false", help="keep whole pictures, with their backgrounds")
     add("--skip-unposed", dest="unposed", action="store_false", help="leave out the pictures that have no pose")
     add("--augmented-copies", type=int, help="of each training picture, with other framing and colours (default: 1)")
+
+    add = group(
+        "judging the edges of pose graphs",
+        "ROOT holds g2o files whose vertex lines are the truth, unless --no-labels. Folders named test are held out. "
+        "It trains for 5 minutes of CPU time.",
+    )
+    add("--sync", action="store_true", help="learn which edges to trust, for `torsor sync FILE --model RUN`")
+    add("--scores", action="store_true", help="also read the information matrices, as your matcher's confidence")

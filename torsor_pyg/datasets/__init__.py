@@ -21,7 +21,7 @@ from ._recipe import Recipe as Recipe, ViewOptions as ViewOptions
 from ._rendered_multi_view import RenderedMultiView
 from ._segmented_meshes import SegmentedMeshes
 from ._shapes import write_shapes
-from ._sources import Source as Source, hash_files as hash_files
+from ._sources import Source as Source, hash_files as hash_files, walk as walk
 from ._store import ViewStore as ViewStore
 from ._surface_files import find_meshes as find_meshes, prepare_file as prepare_file
 from ._tree import has_test_folder as has_test_folder, hold_out as hold_out

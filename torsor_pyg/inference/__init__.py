@@ -9,6 +9,7 @@ from ._index import Index
 from ._pose import Alignment, Orientation, Viewpoint, align, orient
 from ._run import RunFolder as RunFolder
 from ._sharing import launched as launched
+from ._weigh_edges import weigh_edges as weigh_edges
 
 __all__ = [
     "Alignment",

@@ -10,6 +10,7 @@ from ._declaration import (
     model_identity as model_identity,
     model_options as model_options,
 )
+from ._edge_judge import EdgeJudge
 from ._emvn import EMVN
 from ._heat_net import HeatNet
 from ._mvcnn import MVCNN
@@ -20,6 +21,7 @@ from ._unet import TorsorUNet
 __all__ = [
     "EMVN",
     "MVCNN",
+    "EdgeJudge",
     "Encoding",
     "HeatNet",
     "Model",
