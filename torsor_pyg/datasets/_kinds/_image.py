@@ -78,8 +78,8 @@ def _heif() -> list[str]:
 
 def _as_stored(image: Image.Image, side: int, convert: Callable[[Image.Image], Image.Image]) -> Stored:
     if image.format == "HEIF":  # Its decoder turns it upright, and moves the tag.
-        orientation = image.info.get("original_orientation")
-        orientation = int(orientation) if orientation in range(1, 9) else 1
+        tag = image.info.get("original_orientation") or 1
+        orientation = tag if tag <= 8 else 1
     elif image.format == "TIFF":  # Loading turns it upright, and removes the tag.
         orientation = _orientation(image)
     else:

@@ -124,11 +124,10 @@ def _read_frames(folder: Path, lenses: bool) -> tuple[list[Frame], list[Path]]:
 
 
 def _nerf_frames(file: Path, lenses: bool) -> list[Frame]:
-    data, *extras = read_nerf_frames(file, lenses=lenses)
+    data, each_lens, mask_names = read_nerf_frames(file, lenses=lenses)
+    rows = zip(data.name, data.basis.numpy(), data.pos.numpy(), each_lens, mask_names, strict=True)
     frames = []
-    for name, basis, position, lens, mask_name in zip(
-        data.name, data.basis.numpy(), data.pos.numpy(), *extras, strict=True
-    ):
+    for name, basis, position, lens, mask_name in rows:
         mask = file.parent / mask_name.replace("\\", "/") if mask_name else None
         frames.append(Frame(file, name, basis.T, position, lens, mask))
     return frames
