@@ -7,9 +7,9 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from torsor_pyg import cli
+from torsor_pyg._tasks import Objects, describe
 from torsor_pyg.inference import Checkpoint, Index, _duplicates, align, find_duplicates
 from torsor_pyg.inference._congruence import Comparison
-from torsor_pyg.inference._describe import describe, guess_rotations
 from torsor_pyg.inference._surface import WIDTH_ERROR, Surface
 from torsor_pyg.io import read_arrays, write_arrays
 from torsor_pyg.models import MVCNN, TorsorCNN
@@ -156,6 +156,6 @@ def test_the_features_alone_guess_the_rotation_also_of_a_mirror_image(shapes, tm
         write_arrays(tmp_path / f"{name}.off", pos @ matrix.T, face)
     torch.manual_seed(0)
     checkpoint = Checkpoint(TorsorCNN(2, num_layers=1, hidden_channels=8), ["a", "b"], {"num_views": 32})
-    described = describe(checkpoint, checkpoint._objects(tmp_path), mirrors=True)
+    described = describe(checkpoint.model, Objects(checkpoint, tmp_path), mirrors=True)
     for moving, fixed, expected in ((0, 2, TURN), (1, 4, TURN)):
-        assert np.sum(guess_rotations(described, moving, fixed)[:2] * expected, (1, 2)).max() > 2.9
+        assert np.sum(described.guess_rotations(moving, fixed)[:2] * expected, (1, 2)).max() > 2.9

@@ -4,8 +4,9 @@ import shutil
 import pytest
 import torch
 
-from torsor_pyg._tasks import Share, Unlabelled, first_rotations
+from torsor_pyg._tasks import Share, Unlabelled
 from torsor_pyg._tasks._splits import load_splits
+from torsor_pyg._tasks._typed import first_rotations
 from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.datasets import Source
 from torsor_pyg.datasets._tree import read_loose_tree

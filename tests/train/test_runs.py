@@ -108,6 +108,7 @@ def test_a_kill_releases_the_folder(shapes, tmp_path):
     assert not (tmp_path / ".lock").exists()
 
 
+@pytest.mark.filterwarnings("ignore:flock not supported")
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
 def test_a_disk_without_locks_still_keeps_a_second_run_out(code, tmp_path, monkeypatch):
     def flock(*_):
@@ -115,9 +116,9 @@ def test_a_disk_without_locks_still_keeps_a_second_run_out(code, tmp_path, monke
 
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.chdir(tmp_path)
-    with claim(None, tmp_path, QUICK) as first, claim(None, tmp_path, QUICK) as second:
-        assert [first.folder.path.name, second.folder.path.name] == ["mvcnn", "mvcnn-2"]
-        with pytest.raises(ValueError, match="Another process"), claim(first.folder.path, tmp_path, QUICK):
+    with claim(None, tmp_path, QUICK) as (first, _), claim(None, tmp_path, QUICK) as (second, _):
+        assert [first.path.name, second.path.name] == ["mvcnn", "mvcnn-2"]
+        with pytest.raises(ValueError, match="Another process"), claim(first.path, tmp_path, QUICK):
             pass
     assert list(tmp_path.iterdir()) == []
 

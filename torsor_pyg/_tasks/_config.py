@@ -146,10 +146,9 @@ def _model_conflicts(config: TrainConfig) -> Iterator[str]:
         if getattr(config, name) != getattr(TrainConfig, name) and name not in options:
             takers = [known for known, other in built_in_models().items() if name in model_options(other)]
             yield f"Only the {' or '.join(takers)} model takes {name}. Leave it out for {model.__name__}."
-    if config.cell_loss not in (0, TrainConfig.cell_loss) and not issubclass(model, CellModel):
-        yield f"cell_loss needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
-    if config.freeze_encoder and not issubclass(model, CellModel):
-        yield f"freeze_encoder needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
+    for name, unset in (("cell_loss", (0, TrainConfig.cell_loss)), ("freeze_encoder", (False,))):
+        if getattr(config, name) not in unset and not issubclass(model, CellModel):
+            yield f"{name} needs the library's encoder of cells, which {model.__name__} lacks. Leave it out."
 
     given = {} if config.model_options is None else config.model_options
     if not _is_json_object(given):
@@ -183,23 +182,14 @@ def _is_json_object(value: object) -> bool:
 def view_options(config: TrainConfig) -> ViewOptions:
     """What the settings and the model between them ask of the views."""
     model = find_model(config.model)
-    return ViewOptions(
-        num_views=model.num_views or config.views,
-        step_views=model.num_views or config.step_views,
-        stored_views=config.stored_views,
-        rig=model.rig or config.rig,
-        direction=config.direction,
-        rotated=config.rotated,
-        stretch=config.stretch,
-        image_size=config.image_size,
-        mode=config.mode,
-        neighbors=config.neighbors,
-        masks=config.masks,
-        unposed=config.unposed and not config.orient,
-        copies=0 if config.epochs == 0 else config.augmented_copies,
-        angles=config.angles,
-        elevation=config.elevation,
-    )
+    settings = vars(config) | {
+        "num_views": model.num_views or config.views,
+        "step_views": model.num_views or config.step_views,
+        "rig": model.rig or config.rig,
+        "unposed": config.unposed and not config.orient,
+        "copies": 0 if config.epochs == 0 else config.augmented_copies,
+    }
+    return ViewOptions(**{name: settings[name] for name in ViewOptions._fields})
 
 
 def arguments_for_model(config: TrainConfig, recipe: Recipe, encoder: PretrainedEncoder | None) -> dict[str, Any]:

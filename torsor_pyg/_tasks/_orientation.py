@@ -17,7 +17,7 @@ from ..reps import Rep
 from ._base import Share
 from ._batches import RandomBatches
 from ._config import TrainConfig
-from ._typed import NEAR_DEGREES, PooledFourier, Truth, first_rotations, pack_truth, percent, turning_type, within
+from ._typed import NEAR_DEGREES, PooledFourier, first_rotations, percent, turning_type, within
 from ._view_task import ViewTask
 
 _HOPELESS_PERCENT = 10
@@ -77,12 +77,12 @@ class Orienting(ViewTask):
 
     @classmethod
     def targets(cls, data: Data) -> Tensor:
-        return pack_truth(data)
+        return first_rotations(data)
 
     @classmethod
     def scores(cls, outputs: Pose, targets: Tensor) -> dict[str, float]:
         found, confidence = RotationDensity.mode(outputs.density)
-        return orientation_scores(found, Truth.unpack(targets).rotation, confidence)
+        return orientation_scores(found, targets, confidence)
 
     @classmethod
     def summary(cls, scores: Mapping[str, float]) -> str:

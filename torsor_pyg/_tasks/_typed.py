@@ -1,30 +1,16 @@
 """What the tasks share whose answers turn with the object."""
 
 import math
-from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from ..models import Encoding, Model
 from ..nn import BatchNorm, RotationDensity, fourier_type
 from ..reps import Rep, turns
-from ._metrics import mean_average_precision
 
 NEAR_DEGREES = 15
 FOURIER = fourier_type(4)
-
-
-class Truth(NamedTuple):
-    """What is known of each graph: its class, and the rotation from its file's axes to its first view's frame."""
-
-    label: Tensor
-    rotation: Tensor
-
-    @classmethod
-    def unpack(cls, targets: Tensor) -> "Truth":
-        return cls(targets[:, 0].long(), targets[:, 1:].unflatten(1, (3, 3)))
 
 
 def true_rotations(data: Data) -> Tensor:
@@ -38,12 +24,6 @@ def first_rotations(data: Data) -> Tensor:
     """From each graph's file's axes to its first view's frame."""
     rotations = true_rotations(data)
     return rotations[data.ptr[:-1]] if "ptr" in data else rotations[:1]
-
-
-def pack_truth(data: Data) -> Tensor:
-    """A `Truth` as one row for each graph."""
-    rotations = first_rotations(data)
-    return torch.cat([data.y[:, None].to(rotations), rotations.flatten(1)], 1)
 
 
 def turning_type(model: Model) -> Rep | None:
@@ -75,8 +55,3 @@ def within(found: Tensor, true: Tensor, degrees: float) -> Tensor:
 
 def percent(hits: Tensor) -> float:
     return 100 * float(hits.double().mean())
-
-
-def map_by_class(descriptors: Tensor, labels: Tensor) -> float:
-    """NaN where the objects have no classes."""
-    return mean_average_precision(descriptors, labels) if labels.unique().numel() > 1 else math.nan

@@ -20,19 +20,8 @@ from ..reps import Rep
 from ._base import Share
 from ._batches import Draw, RandomBatches
 from ._config import TrainConfig
-from ._typed import (
-    FOURIER,
-    NEAR_DEGREES,
-    PooledFourier,
-    Truth,
-    first_rotations,
-    map_by_class,
-    pack_truth,
-    percent,
-    true_rotations,
-    turning_type,
-    within,
-)
+from ._metrics import mean_average_precision
+from ._typed import FOURIER, NEAR_DEGREES, PooledFourier, first_rotations, percent, true_rotations, turning_type, within
 from ._view_task import ViewTask
 
 _SET_VIEWS = 2
@@ -109,16 +98,17 @@ class Unlabelled(ViewTask):
         return super().collate((graph for data in items for graph in _with_halves(data)), batch_size, device)
 
     @classmethod
-    def targets(cls, data: Data) -> Tensor:
-        return pack_truth(data)
+    def targets(cls, data: Data) -> tuple[Tensor, Tensor]:
+        return data.y, first_rotations(data)
 
     @classmethod
-    def scores(cls, outputs: Description, targets: Tensor) -> dict[str, float]:
-        labels, rotations = Truth.unpack(targets)
+    def scores(cls, outputs: Description, targets: tuple[Tensor, Tensor]) -> dict[str, float]:
+        labels, rotations = targets
         wholes, firsts, seconds = outputs.descriptor.unflatten(0, (-1, 3)).unbind(1)
         scores = dict.fromkeys(cls.metrics, math.nan)
         scores["same_object"] = percent(_finds_itself(firsts, seconds))
-        scores["map"] = map_by_class(wholes, labels[::3])
+        if labels.unique().numel() > 1:
+            scores["map"] = mean_average_precision(wholes, labels[::3])
         if outputs.features.size(1) and rotations.isfinite().all():
             found = rotation_peaks(correlate(Rep(FOURIER), outputs.features[1::3], outputs.features[2::3]))[:, 0]
             true = rotations[1::3].double() @ rotations[2::3].double().mT

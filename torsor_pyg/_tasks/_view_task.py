@@ -203,12 +203,12 @@ class ViewTask(Task):
         yield Batch.from_data_list(waiting)
 
     @classmethod
-    def judge(cls, model: nn.Module, data: Batch) -> tuple[Any, Tensor]:
+    def judge(cls, model: nn.Module, data: Batch) -> tuple[Any, Any]:
         return _answer(model, data), cls.targets(data)
 
     @classmethod
     @abstractmethod
-    def targets(cls, data: Data) -> Tensor:
+    def targets(cls, data: Data) -> Any:
         """The right answer for each object of a batch."""
 
     @classmethod

@@ -1,7 +1,9 @@
 """What each subcommand calls, and prints."""
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,9 @@ from ._output import print_rows, printable, short
 
 def demo(out: str | None = None, seed: int = 0) -> None:
     """Learn to name made-up shapes and to stand them upright, with no download."""
-    from .._tasks import Classification, Orienting
     from . import _demo
 
-    folder = Path(out).expanduser() if out else _demo.new_folder()
-    report = _demo.demo(folder, seed)
-    print(f"Naming held-out shapes: {Classification.summary(report.recognition)}")
-    print(f"Relative change in the logits under a random gauge: {report.gauge_change:.1e}")
-    print(f"Standing them upright: {Orienting.summary(report.orientation)}")
-    print("A round shape has no front, so it can only be put the right way up.")
-    print(f"Pictures: {folder / 'views.png'} and {folder / 'upright.png'}")
+    _demo.demo(Path(out).expanduser() if out else _demo.new_folder(), seed)
 
 
 def train(
@@ -43,8 +38,8 @@ def train(
         task.config_type(**options)  # A wrong setting shows before the download.
         tree = locate_modelnet(tree, download, ModelNetMultiView.urls, log=True)
     config = task.configure(tree, options)
-    folder, metrics, wrote = train_run(tree, out or None, config, cache_dir=cache_dir)
-    if not wrote:
+    metrics, folder = train_run(tree, out or None, config, cache_dir, logger=None, progress=True)
+    if folder is None:
         return
     for split, prefix in (("Validation", "val_"), ("Test", "")):
         if scores := {name: metrics[prefix + name] for name in config.task.metrics if prefix + name in metrics}:
@@ -129,15 +124,15 @@ def retrieve(
         raise ValueError(f"There is no query {missing[0]}. Check the path.")
     draw = _drawer(plot, "plot_retrieval")
     stamp = _stamp(model)
-    with inference.launched(accelerator) as launch:
-        options = {"progress": launch.is_first, "skip_bad": skip_bad, "distributed": launch.distributed}
+    with _launched(accelerator) as (device, rank):
+        options = {"progress": not rank, "skip_bad": skip_bad, "distributed": rank is not None}
         if folder is None:
-            index = inference.Index.load(model, device=launch.device)
+            index = inference.Index.load(model, device=device)
         else:
-            index = inference.Index.build(inference.Checkpoint.load(model, device=launch.device), folder, **options)
+            index = inference.Index.build(inference.Checkpoint.load(model, device=device), folder, **options)
         removed = index.remove(remove) if remove else []
         added = index.add(add, **options) if add else []
-    if not launch.is_first:
+    if rank:
         return
     if in_place and _stamp(model) != stamp:
         raise ValueError(f"Another command changed {model} meanwhile, so nothing was saved. Run this one again.")
@@ -151,6 +146,22 @@ def retrieve(
     found = index.search(queries, top, skip_bad=skip_bad)
     _print_matches(found, inference.align(index.checkpoint, found) if align else None, form)
     draw(found)
+
+
+@contextmanager
+def _launched(accelerator: str) -> Iterator[tuple[str, int | None]]:
+    """This process's device and, if ``torchrun`` has started several, its rank in a group that lasts for the block."""
+    from torch import cuda, distributed
+
+    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
+        yield accelerator, None
+        return
+    on_gpu = accelerator == "cuda" or (accelerator == "auto" and cuda.is_available())
+    distributed.init_process_group("gloo")  # Only finished descriptors are exchanged, and they are on the CPU.
+    try:
+        yield f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else accelerator, distributed.get_rank()
+    finally:
+        distributed.destroy_process_group()
 
 
 def _stamp(file: str) -> tuple[int, int] | None:

@@ -4,26 +4,17 @@ import itertools
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from scipy.spatial.transform import Rotation
 
-from .._tasks import outputs
+from .._tasks import Classification, Orienting, outputs
 from ..datasets import write_shapes
 from ..inference import Checkpoint, orient
 from ..plot import plot_orientations, plot_view_graph
 from ..train import TrainConfig, fit
 from ..transforms import RandomGauge
 from ._turned_copies import write_turned
-
-
-class Report(NamedTuple):
-    """Each run's metrics, and the logits' relative change under a random gauge."""
-
-    recognition: dict[str, float]
-    gauge_change: float
-    orientation: dict[str, float]
 
 
 def new_folder() -> Path:
@@ -37,7 +28,7 @@ def new_folder() -> Path:
     return folder
 
 
-def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> Report:
+def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> None:
     """Fill the empty folder ``out``. It is the classifier's run, and ``upright`` inside it is the other."""
     config = TrainConfig(epochs=epochs, stored_views=24, seed=seed)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -56,7 +47,11 @@ def demo(out: Path, seed: int = 0, *, objects: int = 50, epochs: int = 14) -> Re
     orientation = fit(shapes, out / "upright", replace(config, orient=True))
     _tumble(shapes, out / "tumbled", seed)
     plot_orientations(orient(Checkpoint.load(out / "upright"), out / "tumbled")).savefig(out / "upright.png", dpi=120)
-    return Report(recognition, float((gauged - plain).norm() / plain.norm()), orientation)
+    print(f"Naming held-out shapes: {Classification.summary(recognition)}")
+    print(f"Relative change in the logits under a random gauge: {(gauged - plain).norm() / plain.norm():.1e}")
+    print(f"Standing them upright: {Orienting.summary(orientation)}")
+    print("A round shape has no front, so it can only be put the right way up.")
+    print(f"Pictures: {out / 'views.png'} and {out / 'upright.png'}")
 
 
 def _tumble(shapes: Path, out: Path, seed: int) -> None:

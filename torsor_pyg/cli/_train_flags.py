@@ -36,11 +36,7 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("root", metavar="ROOT", help="the folder of data, as the task takes it")
 
     add = group("every task", "The defaults are those for views. Another task may have its own.")
-    add(
-        "--out",
-        metavar="RUN",
-        help="the run folder; an unfinished run resumes (default: runs/MODEL, numbered if taken)",
-    )
+    add("--out", metavar="RUN", help="the run folder, where an unfinished run resumes (default: a free one in runs/)")
     add("--cache-dir", help=CACHE)
     add("--epochs", type=int, help="0 saves a pretrained encoder's model untrained (default: 40)")
     add("--minutes", type=float, help="train for that much CPU time, over all cores, in place of a number of epochs")
@@ -53,9 +49,7 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
     add("--accelerator", help="cpu, cuda, or another of Lightning's (default: auto)")
     add("--compile", action="store_true", help="compile the step and, on a GPU, replay it as a CUDA graph")
 
-    add = group(
-        "naming classes, the default", "ROOT has a folder of meshes, photographs or numbered pictures for each."
-    )
+    add = group("naming classes, the default", "ROOT has a folder for each, of meshes or of pictures.")
     add("--download", choices=["10", "40"], help="use that ModelNet in ROOT, and download it if it is not there")
     add("--cell-loss", type=float, help="the weight of asking each cell for the class (default: 1.0)")
     add("--frustration", type=float, help="the weight of the frustration loss (default: 0.0)")
@@ -115,12 +109,7 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
         help="how the names end that give their camera's angles, as in '{polar}-{azimuth}', '{azimuth}_{elevation}' or "
         "'_{azimuth}'",
     )
-    add(
-        "--elevation",
-        type=float,
-        metavar="DEGREES",
-        help="of a ring, which is otherwise at 30, or for --angles that give none",
-    )
+    add("--elevation", type=float, metavar="DEGREES", help="of a ring, otherwise 30, or for --angles that give none")
     add(
         "--direction",
         choices=["anticlockwise", "clockwise"],

@@ -2,13 +2,12 @@
 
 from .._tasks import mean_average_precision
 from ._checkpoint import Checkpoint, checkpoint_content as checkpoint_content
-from ._device import choose_device as choose_device
 from ._duplicates import Duplicate, find_duplicates
 from ._evaluate import evaluate
 from ._index import Index
 from ._pose import Alignment, Orientation, Viewpoint, align, orient
 from ._run import RunFolder as RunFolder
-from ._sharing import launched as launched
+from ._sharing import choose_device as choose_device, together as together
 from ._weigh_edges import weigh_edges as weigh_edges
 
 __all__ = [

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._tasks import Paths, Trained, find_task, task_of
-from ._device import choose_device
+from ._sharing import choose_device
 from ._stored import load_stored, save_stored
 
 VERSION = 1

@@ -1,4 +1,4 @@
-"""Whether some motion brings two surfaces within a tolerance of each other everywhere."""
+"""Laying one surface on another: as well as it will go, or within a tolerance everywhere."""
 
 from typing import NamedTuple
 
@@ -122,3 +122,23 @@ def _spins(axis: np.ndarray, across: np.ndarray) -> np.ndarray:
     """Rotations about an axis, and the same after turning it over."""
     spins = Rotation.from_rotvec(np.linspace(0, 2 * np.pi, _SPINS, endpoint=False)[:, None] * axis)
     return np.concatenate([spins.as_matrix(), (spins * Rotation.from_rotvec(np.pi * across)).as_matrix()])
+
+
+def best_fit(moving: Surface, fixed: Surface, guesses: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rotation that leaves the least root mean square distance between the surfaces, and that distance."""
+    few = moving.samples[:_FEW_POINTS]
+    motions = starts(moving, fixed, guesses)
+    motions = motions.pick(motions.distances(few, fixed).mean(1).argsort()[:_KEPT_STARTS])
+    motions = refine(motions, few, fixed, steps=8)
+    rough = motions.pick([int(_mutual_distance(moving, fixed, motions, 4 * _FEW_POINTS).argmin())])
+
+    # Refinement pulls one way only, which can make the distance back longer.
+    fits = [rough, refine(rough, moving.samples[:_MANY_POINTS], fixed, steps=5)]
+    distances = [float(_mutual_distance(moving, fixed, fit, _MANY_POINTS)[0]) for fit in fits]
+    return fits[np.argmin(distances)].rotation[0], min(distances)
+
+
+def _mutual_distance(moving: Surface, fixed: Surface, motions: Motions, count: int) -> np.ndarray:
+    there = motions.distances(moving.samples[:count], fixed)
+    back = motions.inverse().distances(fixed.samples[:count], moving)
+    return np.sqrt(np.square(np.hstack([there, back])).mean(1))

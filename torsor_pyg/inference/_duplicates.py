@@ -2,20 +2,18 @@
 
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .._tasks import Objects, Paths, require_meshes
+from .._tasks import Described, Objects, Paths, describe, require_meshes
 from ._checkpoint import Checkpoint
-from ._describe import Described, describe, guess_rotations
+from ._congruence import Comparison
 from ._index import normal_path
-
-if TYPE_CHECKING:
-    from ._surface import Surface
+from ._surface import WIDTH_ERROR, Surface
 
 MIN_TOLERANCE = 1e-6
 MAX_TOLERANCE = 0.1
@@ -75,7 +73,7 @@ def find_duplicates(
     objects = Objects(checkpoint, paths, progress=progress, skip_bad=skip_bad)
     # One file may have been named in two ways.
     objects.sources = sorted({normal_path(source.path): source for source in objects.sources}.values())
-    search = _Search(describe(checkpoint, objects, mirrors=mirrors), tolerance, mirrors, any_size, progress)
+    search = _Search(describe(checkpoint.model, objects, mirrors=mirrors), tolerance, mirrors, any_size, progress)
     for number in tqdm(search.by_size(), "Surfaces", disable=not progress, delay=2):
         search.look_around(number)
     return [pair for _, pair in sorted(search.verdicts.items()) if pair is not None]
@@ -88,9 +86,7 @@ class _Surfaces:
         self.kept: dict[tuple[Path, bool], Surface] = {}
         self.triangles = 0
 
-    def read(self, path: Path, mirrored: bool = False) -> "Surface":
-        from ._surface import Surface
-
+    def read(self, path: Path, mirrored: bool = False) -> Surface:
         surface = self.kept.pop((path, mirrored), None)
         if surface is None:
             surface = Surface.read(path, mirrored=mirrored)
@@ -125,8 +121,6 @@ class _Search:
 
     def look_around(self, number: int) -> None:
         """Compare an object with those of its size, most similar first, until several have turned out to differ."""
-        from ._surface import WIDTH_ERROR
-
         # Where sizes are divided out, an error in the mean width adds to that in each other.
         allowed = (2 * self.tolerance * (1 + self.any_size) + WIDTH_ERROR) * np.maximum(self.sizes, self.sizes[number])
         fitting = np.flatnonzero(np.abs(self.widths - self.widths[number]).max(1) <= allowed)
@@ -142,12 +136,10 @@ class _Search:
                 return
 
     def _compare(self, first: int, second: int) -> Duplicate | None:
-        from ._congruence import Comparison
-
         fixed = self.surfaces.read(self.paths[second])
         for mirrored in (False, True)[: self.hands]:
             moving = self.surfaces.read(self.paths[first], mirrored)
-            guesses = guess_rotations(self.described, self.hands * first + mirrored, self.hands * second)
+            guesses = self.described.guess_rotations(self.hands * first + mirrored, self.hands * second)
             fit = Comparison(moving, fixed, self.tolerance, self.any_size).find_fit(guesses)
             if fit is None:
                 continue

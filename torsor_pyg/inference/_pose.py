@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._tasks import Objects, Orienting, Paths, outputs, require_meshes
+from .._tasks import Objects, Orienting, Paths, describe, outputs, require_meshes
 from ..nn import RotationDensity
 from ._checkpoint import Checkpoint
-from ._describe import describe, guess_rotations
+from ._congruence import best_fit
+from ._surface import Surface
 
 
 class Orientation(NamedTuple):
@@ -94,9 +95,6 @@ def align(checkpoint: Checkpoint, matches: Mapping[Path, Iterable[Path]]) -> dic
         checkpoint: Any model of meshes. One whose features do not turn, as MVCNN's, leaves just the principal axes.
         matches: What `Index.search` gives, or any mesh files for each query's file. All of them are read.
     """
-    from ._register import best_fit
-    from ._surface import Surface
-
     require_meshes(checkpoint, "Alignment")
     wanted = {Path(query): list(map(Path, found)) for query, found in matches.items()}
     files = list(dict.fromkeys(path for query, found in wanted.items() for path in (query, *found)))
@@ -105,14 +103,14 @@ def align(checkpoint: Checkpoint, matches: Mapping[Path, Iterable[Path]]) -> dic
             raise ValueError(f"Alignment reads the meshes, but there is no file {path}. Restore it, or leave it out.")
     if not files:
         return {}
-    described = describe(checkpoint, Objects(checkpoint, files))
+    described = describe(checkpoint.model, Objects(checkpoint, files))
     rows = {path: row for row, path in enumerate(described.paths)}
 
     results: dict[Path, dict[Path, Alignment]] = {query: {} for query in wanted}
     for query, found in wanted.items():
         moving = Surface.read(query.expanduser())
         for path in found:
-            guesses = guess_rotations(described, rows[query.expanduser()], rows[path.expanduser()])
+            guesses = described.guess_rotations(rows[query.expanduser()], rows[path.expanduser()])
             rotation, distance = best_fit(moving, Surface.read(path.expanduser()), guesses)
             results[query][path] = Alignment(torch.tensor(rotation), distance)
     return results

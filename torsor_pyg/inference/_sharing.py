@@ -1,40 +1,27 @@
-"""Sharing work out among the processes that ``torchrun`` starts."""
+"""Where a model runs: its device, and the processes that share its work."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed as group
 
-from ._device import choose_device
-
 T = TypeVar("T")
 
 
-class Launch(NamedTuple):
-    """Whether this process is one of several, whether it is the one that speaks and writes, and its own device."""
+def choose_device(name: str | torch.device) -> torch.device:
+    """The device of that name, which must exist. ``"auto"`` is an NVIDIA GPU where there is one, and else the CPU.
 
-    distributed: bool
-    is_first: bool
-    device: torch.device
-
-
-@contextmanager
-def launched(accelerator: str) -> Iterator[Launch]:
-    """Join the other processes for as long as the block lasts, if ``torchrun`` has started any."""
-    device = choose_device(accelerator)
-    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
-        yield Launch(False, True, device)
-        return
-    if device.type == "cuda" and device.index is None:
-        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-    group.init_process_group("gloo")  # Only finished descriptors are exchanged, and they are on the CPU.
+    Apple's GPU is never chosen unasked: it has no float64, and cannot pool images of every size.
+    """
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        yield Launch(True, group.get_rank() == 0, device)
-    finally:
-        group.destroy_process_group()
+        device = torch.device(name)
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError, TypeError):
+        raise ValueError(f"This machine has no {name} device for torch. Use 'auto' or 'cpu'.") from None
+    return device
 
 
 def own_share(items: list[T], distributed: bool) -> list[T]:

@@ -3,33 +3,23 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-import lightning
 import torch
 from lightning.pytorch.loggers import Logger
 
 from .._tasks import RunConfig, Share, TrainConfig, in_evaluation
-from ..inference import Checkpoint, checkpoint_content
-from ._folder import Claim, claim, settings_of
+from ..inference import Checkpoint, checkpoint_content, together
+from ._folder import claim, settings_of
 from ._module import Training
 from ._processes import evaluate_together, find_processes
 from ._signals import resumable
 from ._trainer import make_trainer, run
 
 AnyPath = str | os.PathLike[str]
-
-
-class Finished(NamedTuple):
-    """A run's folder and what its ``metrics.json`` holds. Of several processes, only the first ``wrote`` them."""
-
-    folder: Path
-    metrics: dict[str, float]
-    wrote: bool
 
 
 def fit(
@@ -66,20 +56,13 @@ def fit(
         raise ValueError(
             f"config must be a TrainConfig, and logger one Lightning logger. Got {config!r} and {logger!r}."
         )
-    config = config or TrainConfig()
-    return train_run(root, Path(out), config, cache_dir=cache_dir, logger=logger, progress=progress).metrics
+    return train_run(root, Path(out), config or TrainConfig(), cache_dir, logger, progress)[0]
 
 
 def train_run(
-    root: AnyPath,
-    out: AnyPath | None,
-    config: RunConfig,
-    *,
-    cache_dir: AnyPath | None = None,
-    logger: Logger | None = None,
-    progress: bool = True,
-) -> Finished:
-    """`fit`, which also finds a folder under ``runs`` if ``out`` is None."""
+    root: AnyPath, out: AnyPath | None, config: RunConfig, cache_dir: AnyPath | None, logger: Any, progress: bool
+) -> tuple[dict[str, float], Path | None]:
+    """`fit`, which finds a folder under ``runs`` if ``out`` is None. The process that wrote it also returns it."""
     start = time.perf_counter()
     root = Path(root).expanduser().absolute()
     out = None if out is None else Path(out).expanduser()
@@ -89,7 +72,12 @@ def train_run(
     trainer = make_trainer(config, processes, logger=logger, progress=progress)
     share = Share(processes.rank, processes.size, trainer.strategy.root_device)
 
-    with _shared_claim(trainer, out, root, config) as (folder, defaults), resumable(folder.path):
+    with ExitStack() as held:
+        # The first process claims the folder, and tells the others which it is, or why there is none.
+        own = claim(out, root, config) if processes.is_first else nullcontext()
+        claims: list[Any] = together(lambda: held.enter_context(own), processes.size > 1)
+        folder, defaults = claims[0]
+        held.enter_context(resumable(folder.path))
         config = replace(config, **defaults)
         torch.manual_seed(config.seed)
         course = config.task.prepare(root, config, share, cache_dir=cache, log=progress)
@@ -112,30 +100,13 @@ def train_run(
             checkpoint.save(folder.model)
             folder.write(folder.metrics, metrics)
             folder.resume.unlink(missing_ok=True)
-    return Finished(folder.path, metrics, processes.is_first)
-
-
-@contextmanager
-def _shared_claim(trainer: lightning.Trainer, out: Path | None, root: Path, config: RunConfig) -> Iterator[Claim]:
-    """The first process claims the folder, and tells the others which it is, or why there is none."""
-    with ExitStack() as held:
-        outcome: Claim | Exception | None = None
-        if trainer.is_global_zero:
-            try:
-                outcome = held.enter_context(claim(out, root, config))
-            except (ValueError, OSError) as error:
-                outcome = error
-        outcome = trainer.strategy.broadcast(outcome)
-        if isinstance(outcome, Exception):
-            raise outcome
-        assert outcome is not None
-        yield outcome
+    return metrics, folder.path if processes.is_first else None
 
 
 def _final_metrics(module: Training) -> dict[str, float]:
     course = module.course
     with in_evaluation(course.task) as device:
-        if not course.task(module.batches[0].to(device)).isfinite():
+        if not course.task(module.draw(0).to(device)).isfinite():
             raise ValueError("The training diverged: the model's outputs are not finite. Lower the learning rate.")
     metrics = evaluate_together(course.task, course.test, module.processes) if len(course.test) else {}
     if not module.curves and len(course.validation):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 
@@ -21,13 +21,6 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _FREE_TO_CHANGE = ("accelerator", "compile")
 
 
-class Claim(NamedTuple):
-    """A run's folder, and the values that the run in it takes for some settings that were left at their defaults."""
-
-    folder: RunFolder
-    defaults: dict[str, Any]
-
-
 class _Taken(ValueError):
     """Training into a folder would overwrite something."""
 
@@ -38,10 +31,11 @@ def settings_of(config: RunConfig) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[Claim]:
+def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     """A folder that is free or holds this very run, unfinished. No other run can claim it until the block ends.
 
-    With None for ``out``, it is the first of ``runs/NAME``, ``runs/NAME-2`` and so on that will do.
+    With None for ``out``, it is the first of ``runs/NAME``, ``runs/NAME-2`` and so on that will do. With it come
+    the values that the run in it takes for some settings that were left at their defaults.
     """
     name = settings_of(config).get("model", config.task.name)
     numbered = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
@@ -55,7 +49,7 @@ def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[Claim]:
                 if out is None:
                     continue
                 raise
-            yield Claim(RunFolder(path), defaults)
+            yield RunFolder(path), defaults
             return
 
 
@@ -87,7 +81,7 @@ def _tidy(path: Path) -> None:
 
 
 def _inspect(path: Path, root: Path, config: RunConfig, *, named: bool) -> dict[str, Any]:
-    """The `Claim`'s defaults, if the folder will do. ``named`` says that the user chose it."""
+    """The run's own defaults, if the folder will do. ``named`` says that the user chose it."""
     if path.exists() and not path.is_dir():
         raise _Taken(f"{path} is a file. Give a folder for the run.")
     run = RunFolder(path)

@@ -4,12 +4,13 @@ import functools
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import lightning
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
 from .._tasks import Course, Share
@@ -23,33 +24,6 @@ _SETTLED_STEPS = 200  # From here on, the running statistics are near enough to 
 _MAX_WORKERS = 8
 
 
-class _StepsOfEpoch(torch.utils.data.Sampler[int]):
-    """The numbers of the next epoch's steps. Lightning starts the loader before it restores its count of epochs."""
-
-    def __init__(self, epochs_done: Callable[[], int], steps: int) -> None:
-        self.epochs_done = epochs_done
-        self.steps = steps
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def __iter__(self) -> Iterator[int]:
-        first = self.epochs_done() * self.steps
-        return iter(range(first, first + self.steps))
-
-
-class _Batches(torch.utils.data.Dataset[Data]):
-    """A course's batches, by the numbers of their steps."""
-
-    def __init__(self, course: Course, share: Share) -> None:
-        self.batch = course.batch
-        self.seeds = functools.partial(share.seeds, course.task.config.seed)
-
-    def __getitem__(self, step: int) -> Data:
-        torch.default_generator.manual_seed(self.seeds(step)[1])
-        return self.batch(step)
-
-
 class Training(lightning.LightningModule):
     """Trains, validates now and then, and after each epoch leaves its curves and a state to resume from."""
 
@@ -58,7 +32,8 @@ class Training(lightning.LightningModule):
         self.objective = course.task  # Resume files know the weights under this name.
         self.config = course.task.config
         self.course = course
-        self.batches = _Batches(course, Share(processes.rank))
+        self.seeds = functools.partial(Share(processes.rank).seeds, self.config.seed)
+        self.draw = functools.partial(_draw, course.batch, self.seeds)  # Loader workers get this, and not the model.
         self.folder = folder
         self.processes = processes
         self.fingerprints = [list(fingerprint) for fingerprint in course.fingerprints]
@@ -79,16 +54,12 @@ class Training(lightning.LightningModule):
             self.loss_of = torch.compile(self.loss_of, dynamic=False, mode=mode)
 
     def train_dataloader(self) -> Any:
+        """The next epoch's batches. Lightning asks for them before it restores its count of epochs."""
+        first = len(self.curves) * self.course.steps
+        steps: Any = range(first, first + self.course.steps)
         workers = self.count_workers()
-        return torch.utils.data.DataLoader(
-            self.batches,
-            batch_size=None,
-            sampler=_StepsOfEpoch(lambda: len(self.curves), self.course.steps),
-            collate_fn=_unchanged,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            pin_memory=workers > 0 and self.device.type == "cuda",
-        )
+        pin = workers > 0 and self.device.type == "cuda"
+        return DataLoader(steps, batch_size=None, collate_fn=self.draw, num_workers=workers, pin_memory=pin)
 
     def count_workers(self) -> int:
         cores = (os.cpu_count() or 1) // self.processes.size
@@ -100,7 +71,7 @@ class Training(lightning.LightningModule):
     def training_step(self, batch: Data, index: int) -> Tensor:
         if self.config.minutes:
             self._read_clock()
-        torch.manual_seed(self.batches.seeds(self.current_epoch * self.course.steps + index)[0])
+        torch.manual_seed(self.seeds(self.current_epoch * self.course.steps + index)[0])
         loss = self.loss_of(batch)
         self.losses.append(loss.detach().clone())  # It is read once an epoch, so that no step waits for a GPU.
         return loss
@@ -128,7 +99,7 @@ class Training(lightning.LightningModule):
         validating = is_due and len(self.course.validation) > 0
         if done == 1 or (validating and step < _SETTLED_STEPS):
             count = min(self.course.steps, _STATISTICS_BATCHES)
-            estimate_statistics(task, (self.batches[i].to(self.device) for i in range(count)))
+            estimate_statistics(task, (self.draw(i).to(self.device) for i in range(count)))
         if validating:
             scores = evaluate_together(task, self.course.validation, self.processes)
             figures |= {f"val_{name}": value for name, value in scores.items()}
@@ -182,8 +153,9 @@ class Training(lightning.LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-def _unchanged(batch: Data) -> Data:
-    return batch
+def _draw(batch: Callable[[int], Data], seeds: Callable[[int], list[int]], step: Any) -> Data:
+    torch.default_generator.manual_seed(seeds(step)[1])
+    return batch(step)
 
 
 def _first_change(before: list[list[str]], now: list[list[str]]) -> str | None:

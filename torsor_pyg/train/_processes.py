@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from lightning.pytorch.plugins.environments import ClusterEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from torch import distributed
 
 from .._tasks import Task, join
+from ..inference import together
 
 
 class Processes(NamedTuple):
@@ -46,7 +47,7 @@ def _slurm_tasks() -> int:
     return int(variables.get("SLURM_NTASKS", 1))
 
 
-class Cluster(ClusterEnvironment):
+class Cluster(TorchElasticEnvironment):
     """Tells Lightning of the processes, so that it guesses nothing.
 
     Each counts as a machine with one device. That also serves machines with unequal numbers of them.
@@ -54,10 +55,6 @@ class Cluster(ClusterEnvironment):
 
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
 
     @property
     def main_address(self) -> str:
@@ -69,10 +66,6 @@ class Cluster(ClusterEnvironment):
         # Runs that share a machine need different ports, also if they are steps of one job.
         run = int(os.environ.get("SLURM_JOB_ID", 0)) + 101 * int(os.environ.get("SLURM_STEP_ID", 0))
         return int(os.environ.get("MASTER_PORT", 15000 + run % 10000))
-
-    @staticmethod
-    def detect() -> bool:
-        return False
 
     def world_size(self) -> int:
         return self.processes.size
@@ -86,21 +79,12 @@ class Cluster(ClusterEnvironment):
     def local_rank(self) -> int:
         return 0
 
-    def set_world_size(self, size: int) -> None:
-        """The launcher has decided it."""
-
-    def set_global_rank(self, rank: int) -> None:
-        """The launcher has decided it."""
-
 
 def evaluate_together(task: Task, dataset: Sequence[Any], processes: Processes) -> dict[str, float]:
     """The task's scores, with the work shared out. Each object counts once, where a sampler would pad the shares."""
     model = task.model
-    if processes.size == 1:
-        return task.scores(*task.predict(model, dataset))
-    for buffer in model.buffers():  # Each process has kept batch statistics of its own.
+    for buffer in model.buffers() if processes.size > 1 else ():  # Each process has kept batch statistics of its own.
         distributed.broadcast(buffer, 0)
-    share = dataset[processes.rank :: processes.size]
-    shares: list[Any] = [None] * processes.size
-    distributed.all_gather_object(shares, task.predict(model, share) if len(share) else None)
+    own = dataset[processes.rank :: processes.size]
+    shares = together(lambda: task.predict(model, own) if len(own) else None, processes.size > 1)
     return task.scores(*join([share for share in shares if share is not None]))

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,7 @@ class _WholeFiles(TorchCheckpointIO):
 
 
 def make_trainer(
-    config: RunConfig,
-    processes: Processes,
-    *,
-    logger: Logger | None = None,
-    callbacks: Sequence[lightning.Callback] = (),
-    progress: bool = False,
+    config: RunConfig, processes: Processes, logger: Logger | None = None, progress: bool = False
 ) -> lightning.Trainer:
     """A trainer whose processes have met, so that they can agree on things before it starts."""
     accelerator = choose_device("auto").type if config.accelerator == "auto" else config.accelerator
@@ -50,10 +45,11 @@ def make_trainer(
                 num_nodes=processes.size,
                 plugins=[Cluster(processes), _WholeFiles()],
                 use_distributed_sampler=False,
+                reload_dataloaders_every_n_epochs=1,
                 precision=config.precision,
                 max_epochs=-1 if config.epochs is None else config.epochs,
                 logger=logger or False,
-                callbacks=[StopAtOnce(), *callbacks, *([TQDMProgressBar(refresh_rate=10)] if progress else [])],
+                callbacks=[StopAtOnce(), *([TQDMProgressBar(refresh_rate=10)] if progress else [])],
                 enable_checkpointing=False,
                 enable_progress_bar=progress,
                 enable_model_summary=False,

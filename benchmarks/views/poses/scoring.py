@@ -6,7 +6,6 @@ from torch import Tensor
 from benchmarks.views.study.corruptions import occlusion
 from torsor_pyg._tasks import Task
 from torsor_pyg._tasks._orientation import orientation_scores
-from torsor_pyg._tasks._typed import Truth
 from torsor_pyg.datasets import MultiView
 from torsor_pyg.inference import evaluate
 from torsor_pyg.nn import RotationDensity, RotationDensityLoss
@@ -33,9 +32,8 @@ def by_symmetry(found: Tensor, true: Tensor, confidence: Tensor, dataset: MultiV
 
 
 def score_orientation(task: Task, dataset: MultiView) -> dict[str, float]:
-    outputs, targets = task.predict(task.model, dataset)
+    outputs, true = task.predict(task.model, dataset)
     found, confidence = RotationDensity.mode(outputs.density)
-    true = Truth.unpack(targets).rotation
     scores = by_symmetry(found, true, confidence, dataset)
     scores["log_density"] = -float(RotationDensityLoss()(outputs.density, true))
 
@@ -50,9 +48,9 @@ def score_no_labels(task: Task, dataset: MultiView) -> dict[str, float]:
     outputs, targets = task.predict(task.model, dataset)
     scores = task.scores(outputs, targets)
     for name, objects in groups(dataset).items():
-        rows = objects.repeat_interleave(len(targets) // len(dataset))
+        rows = objects.repeat_interleave(len(outputs.descriptor) // len(dataset))
         part = type(outputs)(*(column[rows] for column in outputs))
-        scores[f"{name}_rotation"] = task.scores(part, targets[rows])["rotation"]
+        scores[f"{name}_rotation"] = task.scores(part, [column[rows] for column in targets])["rotation"]
     return scores
 
 

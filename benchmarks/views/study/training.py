@@ -66,7 +66,9 @@ def train(run: Run, data: Path, runs: Path) -> dict[str, Any]:
     start = time.process_time()
     course = Course(objective, batches.__getitem__, batches.steps, (), (), fingerprints(training))
     module = Training(course, RunFolder(out), Processes())
-    run_trainer(make_trainer(run.config, Processes(), callbacks=watchers), module)
+    trainer = make_trainer(run.config, Processes())
+    trainer.callbacks += watchers
+    run_trainer(trainer, module)
     torch.save(objective.state_dict(), out / "weights.pt")
     return {
         "steps": run.config.epochs * batches.steps,
