@@ -26,8 +26,8 @@ class RunConfig:
 
     Attributes:
         epochs: How many epochs to train for.
-        minutes: How much CPU time to spend on steps and validation, over all threads and processes. Giving either of
-            the two drops the other's default. With both, the run ends at whichever comes first.
+        minutes: How much CPU time to spend on steps and validation, over all threads and processes. Changing one of
+            the two drops the other's default. If both are changed, the run ends at whichever comes first.
         batch_size: Items per step, over all processes together.
         lr: The peak learning rate.
         validation: The share of the training items that is held out.

@@ -49,8 +49,11 @@ def fit(
         with ``val_`` in front on the validation split, and the ``seconds`` that this call took.
 
     Example:
-        >>> config = TrainConfig(model="mvcnn", minutes=10)
-        >>> fit("data/ModelNet10", "runs/quick", config)["accuracy"]  # doctest: +SKIP
+        >>> from torsor_pyg.datasets import write_shapes
+        >>> write_shapes("shapes", train=2, test=2)
+        >>> config = TrainConfig(model="mvcnn", num_layers=1, views=3, stored_views=3, epochs=1, validation=0)
+        >>> sorted(fit("shapes", "runs/quick", config, progress=False))
+        ['accuracy', 'map', 'seconds']
     """
     if not isinstance(config, RunConfig | None) or not isinstance(logger, Logger | None):
         raise ValueError(

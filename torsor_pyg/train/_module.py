@@ -144,9 +144,9 @@ class Training(lightning.LightningModule):
     def configure_optimizers(self) -> Any:
         def rate(step: int) -> float:
             """A short warm-up, a plateau, then a straight line to zero. So the last weights are the ones to keep."""
-            return min(
-                self.share_done(step + 1, self.minutes) / 0.05, 1, (1 - self.share_done(step, self.minutes)) / 0.7
-            )
+            warmth = self.share_done(step + 1, self.minutes) / 0.05
+            left = 1 - self.share_done(step, self.minutes)
+            return min(warmth, 1, left / 0.7)
 
         optimizer = self.objective.make_optimizer() or Muon(self.objective, self.config.lr)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
