@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._precision import matmul
+from .._precision import cast_like, in_float64
 from ..groups import Group
 from ..groups._internal import generating_set
 from ..ops import Constant
@@ -19,11 +19,13 @@ class Adjoint(Block):
         basis = group.algebra()
         super().__init__(group, "adjoint", len(basis), "adjoint")
         self._basis = Constant(basis)
-        self._dual = Constant(torch.linalg.pinv(basis.flatten(1)))
+        self._dual = Constant(torch.linalg.pinv(basis.flatten(1)).T.reshape(basis.shape))
 
     def matrix(self, g: Tensor, memo: dict[Any, Any]) -> Tensor:
-        turned = matmul(matmul(g[:, None], self._basis.like(g)), self.group.inverse(g)[:, None])
-        return matmul(turned.flatten(2), self._dual.like(g)).mT
+        precise = in_float64(g)  # These products would follow TF32.
+        left = torch.einsum("nij,bjk->nbik", precise, self._basis.like(precise))
+        right = torch.einsum("ail,nkl->naik", self._dual.like(precise), self.group.inverse(precise))
+        return cast_like(right.flatten(2) @ left.flatten(2).mT, g)
 
 
 def _parse(group: Group, name: str) -> Block | None:

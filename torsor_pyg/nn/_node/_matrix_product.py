@@ -59,7 +59,9 @@ class MatrixProduct(torch.nn.Module):
 
     def _multiply(self, left: Tensor, right: Tensor) -> Tensor:
         if self._table is not None:
-            return (left[..., :, None] * right[..., None, :]).flatten(-2) @ self._table.like(left)
+            # The CPU's vector instructions run along the last dimension, so the long one is put there.
+            pairs = left.flatten(0, -2).T.contiguous()[:, None] * right.flatten(0, -2).T.contiguous()
+            return (self._table.like(left).T @ pairs.flatten(0, 1)).T.reshape(left.shape)
         first = (left @ self._decoder.like(left)).unflatten(-1, (self._size, self._size))
         second = (right @ self._decoder.like(left)).unflatten(-1, (self._size, self._size))
         return (first @ second).flatten(-2) @ self._encoder.like(left)
