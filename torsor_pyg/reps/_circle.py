@@ -47,6 +47,13 @@ def power(cos: Tensor, sin: Tensor, exponent: int) -> tuple[Tensor, Tensor]:
     return (a * cos - b * sin, a * sin + b * cos) if exponent % 2 else (a, b)
 
 
+def frequency_of(block: Block) -> int | None:
+    """The k of a pair of numbers that a turn of the plane by θ turns by kθ, or None for any other block."""
+    if isinstance(block, Frequency):
+        return block.frequency
+    return 1 if block.key == "standard" and block.dim == 2 else None
+
+
 def _parse(group: Group, name: str) -> Block | None:
     match, mirrors = re.fullmatch(r"(\d*)(sign)?", name), group.name[0] in "OD"
     if not match or (match[2] and not mirrors):

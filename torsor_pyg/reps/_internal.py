@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from ._block import Block, Product, keeps_lengths, parse_block
-from ._circle import power
+from ._circle import frequency_of, power
 from ._conjugation import parts_of_elements
 from ._custom import restrict
 from ._finite import tabulate
