@@ -10,7 +10,7 @@ import pytest
 import torsor_pyg
 
 PACKAGE = Path(torsor_pyg.__file__).parent
-NAMED_TUPLE = {"_replace", "_asdict", "_fields"}
+NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 
 
 def is_private(name):

@@ -9,7 +9,7 @@ import torch
 from e3nn import o3
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, to_hetero
 
 from torsor_pyg import _upstream
 
@@ -93,3 +93,22 @@ def test_torchs_own_threads_can_run_a_task(two_threads):
     task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: threads.add(threading.get_ident()))
     _upstream.openmp_parallel()(task, None, 2, 0)
     assert len(threads) == 2
+
+
+def test_a_layer_that_to_hetero_resets_can_learn_how_its_outputs_will_be_merged():
+    seen = []
+
+    class Watching(Layer):
+        def reset_parameters(self):
+            seen.append(_upstream.hetero_aggregation())
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = Watching()
+
+        def forward(self, x, edge_index):
+            return self.layer(x, edge_index)
+
+    to_hetero(Model(), (["a"], [("a", "near", "a"), ("a", "far", "a")]), aggr="min")
+    assert seen == ["min", "min"] and _upstream.hetero_aggregation() is None

@@ -3,6 +3,10 @@
 from numbers import Integral
 from typing import get_args
 
+# Past these, a network's size is a slip of the keyboard, which would fill the memory before it failed.
+MOST_CHANNELS = 4096
+MOST_LAYERS = 128
+
 
 def choose(name: str, value: object, options: object, advice: str = "") -> None:
     """Raise unless ``value`` is one of the values of the `Literal` ``options``."""

@@ -5,6 +5,8 @@ An upgrade may rename any of these without an error here, so each has a test in 
 
 import ctypes
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -17,6 +19,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch_geometric.data import Batch
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.to_hetero_transformer import ToHeteroTransformer
 
 # torch
 
@@ -133,6 +136,16 @@ def has_message_hooks(layer: MessagePassing) -> bool:
 def message_arguments(layer: MessagePassing) -> set[str]:
     """The names that the layer's `message`, `aggregate` and `update` ask `propagate` for."""
     return set(layer._user_args)
+
+
+def hetero_aggregation() -> str | None:
+    """While `to_hetero` copies a layer: how it will merge that layer's outputs, if several reach one type of node."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code is ToHeteroTransformer.init_submodule.__code__:
+            transformer = frame.f_locals["self"]
+            targets = [edge_type[-1] for edge_type in transformer.metadata[1]]
+            return transformer.aggr if len(set(targets)) < len(targets) else None
+    return None
 
 
 # PyG's data

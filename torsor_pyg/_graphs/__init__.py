@@ -20,6 +20,7 @@ from ._check import (
     check_values,
     check_weights,
     describe_edge,
+    unitary_advice,
 )
 from ._checker import Check, Checker, check_batch
 from ._cycles import short_cycles

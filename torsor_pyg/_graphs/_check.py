@@ -6,7 +6,7 @@ from torch_geometric.utils import is_sparse
 
 from .._precision import refuse_complex, working_precision
 from ..groups import Group, get_group
-from ..groups._internal import furthest
+from ..groups._internal import Unitary, furthest, is_built_in
 from ..ops import check_indices
 from ._pairing import pair_edges
 from ._tensors import plain_index
@@ -136,13 +136,17 @@ def _diagnose(matrix: Tensor, group: Group, distance: float) -> str:
             "It is a sum of several, as PyG's ToUndirected and coalesce leave on edges that were already there. Use "
             "torsor_pyg.transforms.ToUndirected or Coalesce."
         )
-    elif fitting := [larger for larger in _rigid_groups(group.dim) if larger.distance(matrix) < 0.01]:
+    elif isinstance(group, Unitary) and get_group(f"O{group.dim}").distance(matrix) < 0.01:
+        cause = unitary_advice(group, matrix)
+    elif fitting := [larger for larger in _rigid_groups(group) if larger.distance(matrix) < 0.01]:
         cause = (
             f"It is an exact motion of {fitting[0]}. If the potential lies in that larger group, set data.group = "
             f"'{fitting[0]}' and use its types. If not, snap it to {group} with torsor_pyg.transforms.ProjectPotential."
         )
     elif group.distance(matrix.T) < 0.01:
         cause = "Its transpose is. A translation belongs in the last column, so transpose the matrices, with .mT."
+    elif not is_built_in(group):
+        cause = "Compare how it was built with the group's `draw`. If it was only rounded, use ProjectPotential."
     elif matrix.det() < 0 and torch.dist(matrix.T @ matrix, torch.eye(group.dim).to(matrix)) < 0.02:
         cause = f"It is a reflection. If that is meant, use the group 'O{group.dim}'; if not, one frame is left-handed."
     else:
@@ -153,8 +157,20 @@ def _diagnose(matrix: Tensor, group: Group, distance: float) -> str:
     return f"is not in {group}: it is {distance:.2g} away. {cause}"
 
 
-def _rigid_groups(dim: int) -> list[Group]:
-    return [get_group(f"SO{dim}"), *([get_group(f"SE{dim - 1}")] if dim > 1 else [])]
+def _rigid_groups(group: Group) -> list[Group]:
+    """The groups that a user may have meant. One who defined a group meant that one."""
+    names = [f"SO{group.dim}", f"SE{group.dim - 1}"] if group.dim > 1 else ["SO1"]
+    return [get_group(name) for name in names if is_built_in(group)]
+
+
+def unitary_advice(group: Unitary, matrix: Tensor) -> str:
+    """What to do about a matrix that is outside a unitary group."""
+    if get_group(f"U{group.size}").distance(matrix) < 0.01:
+        return (
+            "It is unitary, but its determinant is not 1. Divide by a root of the determinant or, if the phase is "
+            f"meant, use the group 'U{group.size}'."
+        )
+    return "Convert complex unitary matrices with torsor_pyg.potentials.from_complex, which interleaves the two parts."
 
 
 def explain_reverse(edge_index: Tensor, psi: Tensor, error: Tensor) -> str:
@@ -171,9 +187,9 @@ def explain_reverse(edge_index: Tensor, psi: Tensor, error: Tensor) -> str:
         )
     else:
         cause = (
-            "Data.coalesce(), RemoveDuplicatedEdges and EdgeIndex.sort_by reorder the edges but not edge_psi; use "
-            "torsor_pyg.transforms.Coalesce. If each direction was measured on its own, "
-            "torsor_pyg.transforms.ToUndirected keeps both measurements."
+            "If each direction is a link or a measurement of its own, as on a lattice two sites wide, apply "
+            "torsor_pyg.transforms.ToUndirected, which keeps both. Data.coalesce(), RemoveDuplicatedEdges and "
+            "EdgeIndex.sort_by reorder the edges but not edge_psi: after those, start again and use Data.sort()."
         )
     return (
         f"edge_psi of {describe_edge(edge_index, worst)} is not the inverse of its reverse edge's: it is "

@@ -25,8 +25,8 @@ def neighbor_loader(data: AnyData, num_neighbors: Fanouts, input_nodes: Any = No
 
     This is PyG's `NeighborLoader` where ``pyg-lib`` or ``torch-sparse`` is installed, and otherwise a `NodeLoader`
     with a sampler in plain torch. The first ``batch.batch_size`` nodes are the seeds. A batch may hold only one
-    direction of an edge, which is valid. Where a pair of nodes has several measurements, apply `Coalesce` first: a
-    batch could hold one in each direction, and those are not inverses.
+    direction of an edge, which is valid. Where a pair of nodes has several edges, a batch could hold one in each
+    direction, and those are not inverses: build the layers with ``check="never"``.
 
     Args:
         data: A `Data` or `HeteroData`.

@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import scatter
 
 from .._multiview import WIDTH, CellEncoder, Cells, Encoding, dense
-from .._options import check_count
+from .._options import MOST_CHANNELS, MOST_LAYERS, check_count
 from ._base import Model
 
 
@@ -22,7 +22,7 @@ class CellModel(Model):
     ) -> None:
         super().__init__()
         check_count("in_channels", in_channels)
-        check_count("hidden_channels", hidden_channels)
+        check_count("hidden_channels", hidden_channels, 1, MOST_CHANNELS)
         self.encoder = CellEncoder(
             in_channels, hidden_channels, depth=depth, backbone=encoder, quarter_turns=quarter_turns
         )
@@ -60,7 +60,7 @@ class ViewSummary(nn.Module):
 
     def __init__(self, channels: int, num_layers: int) -> None:
         super().__init__()
-        check_count("num_layers", num_layers)
+        check_count("num_layers", num_layers, 1, MOST_LAYERS)
         self.blocks = nn.ModuleList(CellMlp(channels, channels) for _ in range(num_layers - 1))
         self.widen = CellMlp(channels, WIDTH)
         self.views = dense(WIDTH, WIDTH)

@@ -7,7 +7,7 @@ from torch_geometric.utils import scatter
 
 from .._graphs import Checker, check_frames
 from .._multiview import WIDTH, Cells, Encoding, Harmonics
-from .._options import check_count
+from .._options import MOST_CHANNELS, MOST_LAYERS, check_count
 from .._upstream import batch_slices
 from ..nn import AlignedPool, BatchNorm, CompleteGraphs, Invariants, Linear, PreparedGraph, TorsorConv
 from ..ops import full_precision
@@ -65,8 +65,8 @@ class TorsorCNN(CellModel, name="torsor"):
         use_poses: bool = True,
     ) -> None:
         super().__init__(in_channels, hidden_channels, depth=depth, encoder=encoder, quarter_turns=quarter_turns)
-        check_count("lift_channels", lift_channels)
-        check_count("num_layers", num_layers)
+        check_count("lift_channels", lift_channels, 1, MOST_CHANNELS)
+        check_count("num_layers", num_layers, 1, MOST_LAYERS)
         self.use_poses = use_poses
         self._checker = Checker("first")
         self.harmonics = harmonics = Harmonics(_POSITION_DEGREES, _NORMAL_DEGREES, _SHELL_DEGREES)

@@ -17,11 +17,12 @@ from .._graphs import (
     plain_index,
     pose_group,
     potential_group,
+    unitary_advice,
 )
 from .._options import choose
 from .._precision import matmul, refuse_complex, working_precision
 from ..groups import Group, get_group
-from ..groups._internal import Euclidean, furthest
+from ..groups._internal import Euclidean, Unitary, furthest
 from ..ops import can_read, check_indices
 
 Absolute = Literal["world_to_node", "node_to_world"]
@@ -175,10 +176,10 @@ def _checked(matrices: Tensor, group: str | Group | None, name: str) -> Group:
         )
     worst, distance = furthest(matrices, found)
     if distance is not None:
-        raise ValueError(
-            f"{name}[{worst}] is not in {found}: it is {distance:.2g} away. {rigid} For reflections, pass "
-            f"group='O{found.dim}'."
-        )
+        advice = f"{rigid} For reflections, pass group='O{found.dim}'."
+        if isinstance(found, Unitary):
+            advice = unitary_advice(found, matrices[worst].detach())
+        raise ValueError(f"{name}[{worst}] is not in {found}: it is {distance:.2g} away. {advice}")
     return found
 
 

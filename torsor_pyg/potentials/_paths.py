@@ -67,7 +67,12 @@ def _walk(potential: Potential, nodes: Tensor) -> Tensor:
     differs = torch.linalg.matrix_norm((matrices[choice] - matrices[first[step]]).detach()) > potential.tolerance(None)
     for steps, fault in (
         ((first == stop).nonzero()[:, 0], "no edge joins them. Give every node along the way"),
-        (step[differs], "the edges between them disagree. Merge those with torsor_pyg.transforms.Coalesce"),
+        (
+            step[differs],
+            "the edges between them differ, and nodes alone do not say which to take. For distinct links, as on a "
+            "lattice two sites wide, list the edges and use nn.Holonomy. Only repeated measurements of one link should "
+            "be merged, with transforms.Coalesce",
+        ),
     ):
         if len(steps):
             raise ValueError(f"The path steps from node {int(start[steps[0]])} to {int(end[steps[0]])}, but {fault}.")

@@ -64,6 +64,11 @@ class Rep:
         if isinstance(irreps, Rep) and group is None and representations is None:
             self._fill(irreps._terms, irreps._prefixed)
             return
+        if isinstance(irreps, int) and irreps < 1:
+            raise ValueError(
+                f"A feature type cannot be left as {irreps}, as PyG's lazy sizes are: the features' width does not say "
+                "how they turn. Pass data.x_irreps, or write a type such as '16x0e+8x1o'."
+            )
         if not isinstance(irreps, str | o3.Irreps | o3.Irrep):
             count = irreps if isinstance(irreps, int) else 16
             raise ValueError(

@@ -87,9 +87,9 @@ def _unpaired(edge_index: Tensor, psi: Tensor, group: Group) -> Tensor:
     if (error := error * (edge_index[0] != edge_index[1])).any():
         warnings.warn(
             f"{int((error > 0).sum())} edges disagree with their reverses, and "
-            f"{describe_edge(edge_index, int(error.argmax()))} most. Each is kept as a measurement of its own, which "
-            "Coalesce would average. If PyG's ToUndirected or coalesce made them, they are wrong: start again from "
-            "the original edges.",
+            f"{describe_edge(edge_index, int(error.argmax()))} most. Each is kept as an edge of its own, which is "
+            "right for distinct links and for separate measurements. If PyG's ToUndirected or coalesce made them, they "
+            "are wrong: start again from the original edges.",
             stacklevel=2,
         )
     return (partner < 0).nonzero()[:, 0]

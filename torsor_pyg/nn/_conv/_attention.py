@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._graphs import Check, check_edge_attr
+from ..._options import check_count
 from ...ops import can_fuse, edge_sum, softmax, take
 from ...reps import Rep, RepLike
 from ...reps._internal import (
@@ -72,6 +73,7 @@ class TorsorAttention(ProductConvolution):
         bias: bool = False,
         check: Check = "first",
     ) -> None:
+        check_count("edge_dim", edge_dim or 0, 0)
         out = Rep(irreps_out)
         scalar = from_terms(out, [(1, parse_block(out.group, "trivial"))])
         rep_edge = None if irreps_edge is None else Rep(irreps_edge)

@@ -12,7 +12,7 @@ from torch_geometric.utils import scatter
 from ..._graphs import Check, Checker
 from ..._options import choose
 from ..._precision import working_precision
-from ..._upstream import OpenMessagePassing, e3nn_linear, has_hooks, has_message_hooks
+from ..._upstream import OpenMessagePassing, e3nn_linear, has_hooks, has_message_hooks, hetero_aggregation
 from ...groups import Group
 from ...ops import add_up, can_fuse, full_precision, take, unpack
 from ...reps import Rep, RepLike
@@ -75,6 +75,9 @@ class Convolution(OpenMessagePassing):
 
     def reset_parameters(self) -> None:
         """Draw the weights afresh."""
+        # This is the only call that `to_hetero` makes to its copies.
+        if (aggr := hetero_aggregation()) not in (None, "sum", "mean"):
+            require_permutations(self.irreps_out, f"to_hetero(aggr={aggr!r})")
         for module in self.modules():
             if isinstance(module, o3.Linear):
                 torch.nn.init.normal_(module.weight)  # e3nn's layer cannot reset itself.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._graphs import Check, check_edge_attr
+from ..._options import check_count
 from ...reps import Rep, RepLike
 from .._edges import PreparedGraph
 from ._convolution import Aggregation, Features
@@ -55,6 +56,7 @@ class SteerableConv(ProductConvolution):
         bias: bool = False,
         check: Check = "first",
     ) -> None:
+        check_count("edge_dim", edge_dim or 0, 0)
         copies = radial_channels if edge_dim else 1
         super().__init__(irreps_in, irreps_out, Rep(irreps_edge), copies, aggr, root_weight, bias, check)
         self.irreps_edge, self.edge_dim = Rep(irreps_edge), edge_dim

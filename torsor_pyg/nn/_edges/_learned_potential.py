@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._graphs import check_edge_index, plain_index
+from ..._options import check_count
 from ..._precision import matmul, refuse_complex, working_dtype
 from ...groups import Group, get_group
 from ...ops import Constant, check_indices, full_precision, is_free_to_read
@@ -26,6 +27,8 @@ class LearnedPotential(torch.nn.Module):
 
     def __init__(self, in_channels: int, group: str | Group, *, hidden_channels: int = 32) -> None:
         super().__init__()
+        check_count("in_channels", in_channels)
+        check_count("hidden_channels", hidden_channels)
         self.in_channels, self.group = in_channels, get_group(group)
         self._algebra = Constant(self.group.algebra().flatten(1))
         if not len(self._algebra):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..._cameras import camera_rig, check_cameras
 from ..._graphs import Check, Checker, check_frames
+from ..._options import check_count
 from ..._precision import matmul, working_precision
 from ...groups import get_group
 from ...ops import full_precision
@@ -38,6 +39,7 @@ class FrustrationRegularizer(torch.nn.Module):
         check: Check = "first",
     ) -> None:
         super().__init__()
+        check_count("in_channels", in_channels)
         if isinstance(rig, str):
             if rig == "random":
                 raise ValueError("Random cameras differ between objects. Leave rig out, and pass their rotations.")

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..._graphs import Check, Checker, check_frames
 from ..._multiview import CellEncoder, Harmonics
+from ..._options import check_count
 from ...reps import Rep, RepLike
 from ...reps._internal import Wigner
 
@@ -38,6 +39,7 @@ class ViewEncoder(torch.nn.Module):
         check: Check = "first",
     ) -> None:
         super().__init__()
+        check_count("in_channels", in_channels)
         self.irreps = Rep(irreps)
         self._degrees = [block.degree for _, block in self.irreps.terms if isinstance(block, Wigner)]
         if not self._degrees or max(self._degrees) > _MAX_DEGREE:
