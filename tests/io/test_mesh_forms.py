@@ -203,3 +203,15 @@ def test_a_text_stl_cut_anywhere_inside_a_solid_is_truncated(read):
 def test_leniency_hides_no_damage(read, suffix, content, cause):
     with pytest.raises(ValueError, match=cause):
         read(suffix, content)
+
+
+def test_a_ply_cloud_has_its_normals_if_every_point_has_one(tmp_path):
+    def cloud(rows):
+        columns = "".join(f"property float {name}\n" for name in ("x", "y", "z", "nx", "ny", "nz"))
+        (tmp_path / "cloud.ply").write_text(f"ply\nformat ascii 1.0\nelement vertex 2\n{columns}end_header\n{rows}")
+        return read_mesh(tmp_path / "cloud.ply")
+
+    assert cloud("0 0 0 0 0 1\n1 0 0 0 -1 0\n").normal.tolist() == [[0, 0, 1], [0, -1, 0]]
+    assert "normal" not in cloud("0 0 0 0 0 0\n1 0 0 0 0 0\n") and "normal" not in cloud("0 0 0\n1 0 0\n")
+    with pytest.warns(UserWarning, match="no normal for 1 of its points"):
+        assert "normal" not in cloud("0 0 0 0 0 1\n1 0 0 nan nan nan\n")
