@@ -61,7 +61,8 @@ def _find_header(text: str) -> tuple[Any, list[str], _Columns]:
                 names = [_UNITS.sub("", re.sub("[^a-z]", "", cell.lower())) for cell in row]
                 files = [name for name in _FILE_COLUMNS if name in names]
                 if files and names.count("azimuth") == names.count("elevation") == 1:
-                    return rows, row, _Columns._make([*map(names.index, (files[0], "azimuth", "elevation")), len(row)])
+                    file, azimuth, elevation = map(names.index, (files[0], "azimuth", "elevation"))
+                    return rows, row, _Columns(file, azimuth, elevation, len(row))
     raise ValueError("it has no header with the columns file, azimuth and elevation. Add one, with angles in degrees.")
 
 
