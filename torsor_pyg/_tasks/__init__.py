@@ -9,6 +9,7 @@ from ._metrics import mean_average_precision
 from ._objects import Objects, Paths, each_path, refuse_unreadable, require_meshes
 from ._orientation import Orienting
 from ._pose_graphs import has_translations, is_rich_in_triangles, scores_of
+from ._segmentation import SegmentConfig, Segmenting
 from ._synchronizing import SyncConfig, Synchronizing, pair_errors
 from ._unlabelled import Unlabelled
 from ._view_task import ViewTask, outputs

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from . import _commands
+from ._segment import segment
 from ._train_flags import CACHE, add_train_flags
 
 _RUN = "a run folder, or its model.pt"
@@ -71,6 +72,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("paths", metavar="PATH", nargs="+", help=_OBJECTS)
     add("--out", metavar="FOLDER", help="a new folder for turned copies, which hold the geometry alone")
     add("--plot", metavar="PICTURE", help="draw the objects before and after")
+    _add_rows(add)
+
+    add = command(segment).add_argument
+    add("run", metavar="RUN", help=f"{_RUN}, from `torsor train --segment`")
+    add("paths", metavar="PATH", nargs="+", help="meshes or point clouds, or folders with any number of them")
+    add("--out", metavar="FOLDER", help="a new folder for PLY copies, with a colour and a label on each vertex")
+    add("--plot", metavar="PICTURE", help="draw the first 12, coloured by part")
     _add_rows(add)
 
     add = command(_commands.duplicates).add_argument

@@ -126,3 +126,13 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--sync", action="store_true", help="learn which edges to trust, for `torsor sync FILE --model RUN`")
     add("--scores", action="store_true", help="also read the information matrices, as your matcher's confidence")
+
+    add = group(
+        "segmenting surfaces",
+        "ROOT has meshes or clouds, each with a text file of labels beside it or a PLY property named label. This also "
+        "takes --hidden-channels, --num-layers and --stretch. It trains for 5 minutes, on one surface a step.",
+    )
+    add("--segment", action="store_true", help="learn to label the vertices, faces or edges of surfaces")
+    add("--modes", type=int, help="of each surface; more see finer parts, and take longer (default: 96)")
+    add("--jitter", type=float, help="how much a training shape's cues are changed at random, from 0 to 1")
+    add("--step-vertices", type=int, help="a step sees about so many vertices of a larger surface (default: 2048)")

@@ -7,6 +7,7 @@ from ._evaluate import evaluate
 from ._index import Index
 from ._pose import Alignment, Orientation, Viewpoint, align, orient
 from ._run import RunFolder as RunFolder
+from ._segment import Segmentation, class_colours as class_colours, segment
 from ._sharing import choose_device as choose_device, together as together
 from ._weigh_edges import weigh_edges as weigh_edges
 
@@ -16,10 +17,12 @@ __all__ = [
     "Duplicate",
     "Index",
     "Orientation",
+    "Segmentation",
     "Viewpoint",
     "align",
     "evaluate",
     "find_duplicates",
     "mean_average_precision",
     "orient",
+    "segment",
 ]
