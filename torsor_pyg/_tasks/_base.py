@@ -255,7 +255,7 @@ def bad_counts(config: RunConfig, **least: int) -> Iterator[str]:
             yield f"{name} must be a Python int of {bound} or more, got {value!r}."
 
 
-def task_for_flags(flags: Iterable[str]) -> type[Task] | None:
+def task_for_flags(flags: Mapping[str, Any]) -> type[Task] | None:
     return next((task for task in _TASKS.values() if task.flag in flags), None)
 
 

@@ -182,7 +182,7 @@ def _is_json_object(value: object) -> bool:
 def view_options(config: TrainConfig) -> ViewOptions:
     """What the settings and the model between them ask of the views."""
     model = find_model(config.model)
-    settings = vars(config) | {
+    settings: dict[str, Any] = vars(config) | {
         "num_views": model.num_views or config.views,
         "step_views": model.num_views or config.step_views,
         "rig": model.rig or config.rig,

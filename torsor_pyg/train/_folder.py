@@ -92,7 +92,7 @@ def _inspect(path: Path, root: Path, config: RunConfig, *, named: bool) -> dict[
         held = "finished run" if taken[:2] == [run.metrics, run.config] else taken[0].name
         raise _Taken(f"{path} already holds a {held}. Choose another folder, or remove that one.")
 
-    usual = {name: getattr(type(config), name, None) for name in vars(config)}
+    usual: dict[str, Any] = {name: getattr(type(config), name, None) for name in vars(config)}
     try:
         saved = usual | run.read_config()
         if taken == [run.config] and "root" in saved:  # No epoch has ended, so there is nothing to lose.
