@@ -2,7 +2,7 @@
 
 Run `python -m benchmarks.sync.least_squares POSE_GRAPHS [PART ...]`.
 
-POSE_GRAPHS holds g2o files and `optima.csv`, and `ellis_island.npz` lies beside it. The comparisons need
+POSE_GRAPHS holds g2o files and `optima.csv`. The comparisons need
 `pip install gtsam pycolmap`. Run it on idle cores.
 """
 
@@ -15,7 +15,6 @@ import statistics
 import sys
 import tempfile
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -28,13 +27,10 @@ from benchmarks.common import RESULTS, interleaved, save
 from tests.sync.graphs import (
     complete,
     cycle,
-    ellis_island,
     errors,
     grid,
     measured,
     pose_cost_of,
-    shifted,
-    some_loop_closures,
     unevenly_weighted,
 )
 from torsor_pyg.groups import get_group
@@ -114,89 +110,6 @@ def poses(folder: Path) -> dict[str, Any]:
         key: statistics.geometric_mean(row["peers"][key]["ms"] / row["ms"] for row in rows.values()) for key in peers
     }
     return {"geometric_mean": speedups, "files": rows}
-
-
-def anisotropy(folder: Path) -> dict[str, Any]:
-    """Our poses' cost under the file's whole information matrices, over that of GTSAM's refinement of them."""
-    import gtsam
-
-    path = folder / "manhattan.g2o"
-    data = read_g2o(path, poses=True, weights=True)
-    graph = gtsam.readG2o(str(path))[0]
-    ratios = {}
-    for name, joint in (("manhattan_over_refined", False), ("manhattan_joint_over_refined", True)):
-        values = gtsam.Values()
-        for key, pose in zip(data.node_id.tolist(), synchronize(data, joint=joint).poses.numpy(), strict=True):
-            values.insert(key, gtsam.Pose2(pose[0, 2], pose[1, 2], math.atan2(pose[1, 0], pose[0, 0])))
-        ratios[name] = graph.error(values) / graph.error(gtsam.LevenbergMarquardtOptimizer(graph, values).optimize())
-    return ratios
-
-
-def garage(folder: Path) -> dict[str, Any]:
-    """One in a hundred loop closures is shifted by 20 m. The oracle is least squares without those edges."""
-    clean = read_g2o(folder / "parking-garage.g2o", poses=True, weights=True)
-    half = clean.num_edges // 2
-    expected = synchronize(clean, joint=True).poses[:, :3, 3]
-
-    def farthest(poses: torch.Tensor) -> float:
-        return float((poses[:, :3, 3] - expected).norm(dim=1).max())
-
-    def farthest_once_aligned(poses: torch.Tensor) -> float:
-        """After the best rigid motion. With the first pose fixed, a slight turn near it swings the whole map."""
-        found = poses[:, :3, 3] - poses[:, :3, 3].mean(0)
-        target = expected - expected.mean(0)
-        return float((found @ get_group("SO3").project(found.T @ target) - target).norm(dim=1).max())
-
-    runs = []
-    for _ in range(10):
-        wrong = some_loop_closures(clean, 0.01)
-        is_right = torch.ones(half, dtype=torch.bool).index_fill(0, wrong, False)
-        data = shifted(clean, wrong, 20)
-        result = synchronize(data, joint=True, robust=True)
-        oracle = clean.clone()
-        oracle.edge_weight *= is_right.repeat(2)
-        oracle.edge_translation_weight *= is_right.repeat(2)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            without_joint = synchronize(data, robust=True)
-        solutions = {"robust": result, "oracle": synchronize(oracle, joint=True), "without_joint": without_joint}
-        runs.append(
-            {
-                "shifted": len(wrong),
-                "largest_wrong_weight": float(result.weights[wrong].max()),
-                "least_right_weight": float(result.weights[:half][is_right].min()),
-                "certified": result.certified,
-                "farthest_m": {name: farthest(found.poses) for name, found in solutions.items()},
-                "aligned_m": {name: farthest_once_aligned(found.poses) for name, found in solutions.items()},
-                "without_joint_warns": any("joint=True" in str(warning.message) for warning in caught),
-            }
-        )
-    return {"runs": runs}
-
-
-def ellis(folder: Path) -> dict[str, Any]:
-    """1DSfM's Ellis Island, whose errors are taken after the median alignment, as is usual for it."""
-    from benchmarks.sync import peers
-
-    data = ellis_island(folder.parent)
-    truth = data.truth
-    rounds = 7
-    colmaps = [peers.colmap(data) for _ in range(rounds + 2)]
-    calls = {
-        "least_squares": lambda: synchronize(data).frames,
-        "robust": lambda: synchronize(data, robust=True).frames,
-        "colmap": lambda: torch.from_numpy(colmaps.pop()()()).mT,
-    }
-    times = interleaved(calls, rounds, 1)
-    results: dict[str, Any] = {"robust_over_least_squares": times["robust"] / times["least_squares"]}
-    for name, call in calls.items():
-        frames = call()
-        is_scored = (frames + truth).isfinite().all((1, 2))
-        results[name] = {"seconds": times[name], "cameras_scored": int(is_scored.sum())}
-        for align in ("median", "mean"):
-            degrees = frame_errors(frames[is_scored], truth[is_scored], align=align).rad2deg()
-            results[name][f"{align}_aligned"] = {"median": float(degrees.median()), "mean": float(degrees.mean())}
-    return results
 
 
 def bounds(_: Path) -> dict[str, Any]:
@@ -298,7 +211,7 @@ def main(folder: str, *chosen: str) -> None:
     results = json.loads(saved.read_text()) if chosen and saved.exists() else {}
     results.pop("machine", None)
     # The large graphs come first, since a child's peak memory starts at its parent's.
-    for part in (large, batch, files, poses, anisotropy, garage, ellis, hard, bounds, training):
+    for part in (large, batch, files, poses, hard, bounds, training):
         if part.__name__ in (chosen or [part.__name__]):
             torch.manual_seed(0)
             results[part.__name__] = part(Path(folder))

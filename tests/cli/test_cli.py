@@ -16,12 +16,10 @@ from torsor_pyg._tasks import outputs
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.cli import _demo
 from torsor_pyg.inference import Checkpoint
-from torsor_pyg.io import read_g2o, write_g2o
 from torsor_pyg.train import TrainConfig
 from torsor_pyg.transforms import RandomGauge
 
 from ..helpers import relative_error
-from ..sync.graphs import complete, measured
 
 QUICK = ["--epochs", "1", "--views", "3", "--stored-views", "6", "--batch-size", "12"]
 
@@ -86,7 +84,7 @@ def test_train_then_evaluate_then_info(shapes, tmp_path, capsys, options):
         (["retrieve", ".", "."], "Give --query"),
         (["sync", "a.g2o"], "No such file"),
         (["sync", "images.txt"], "nothing to synchronize"),
-        (["sync", "a.g2o", "--trust-odometry"], "Add --robust"),
+        (["sync", "a.g2o", "--no-robust", "--outlier-angle", "5"], "Leave out --no-robust"),
         (["sync", "a.g2o", "--out", "./a.g2o"], "would overwrite"),
         (["sync", "a.g2o", "--plot", "a.gif"], "must end in"),
         (["train", "SHAPES", "--accelerator", "tpu"], "no tpu"),
@@ -178,32 +176,3 @@ def test_a_folder_of_meshes_becomes_predictions_an_index_and_a_picture(shapes, t
         shutil.rmtree(folder)
     assert output("retrieve", "mine.index", "--query", query, "--plot", "sheet.svg") == table
     assert "file missing" in (tmp_path / "sheet.svg").read_text()
-
-
-@pytest.mark.parametrize("group", ["SE2", "SE3"])
-def test_sync_reports_the_worst_edge_and_writes_poses_body_to_world(group, tmp_path, capsys, float64):
-    data, source, out = measured(*complete(8), group, 0), tmp_path / "in.g2o", tmp_path / "new/out.g2o"
-    data.node_id, data.edge_psi[[3, 31]] = torch.arange(8) + 10**15, torch.eye(len(data.truth[0]))
-    write_g2o(source, data, data.truth)
-    assert (
-        cli.main(
-            [
-                "sync",
-                str(source),
-                "--out",
-                str(out),
-                "--robust",
-                "--outlier-angle",
-                "1",
-                "--plot",
-                str(tmp_path / "a.png"),
-            ]
-        )
-        == 0
-    )
-    text = capsys.readouterr().out
-    assert "certified globally optimal for the robust" in text and "start for a pose-graph optimiser" in text
-    assert re.search(rf"degrees\n{10**15} +{10**15 + 4} ", text) and "Outliers: 1 edges" in text
-    torch.testing.assert_close(read_g2o(out, poses=True).basis, data.truth.inverse(), atol=1e-4, rtol=0)
-    assert out.read_text().splitlines()[8:] == source.read_text().splitlines()[8:]
-    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

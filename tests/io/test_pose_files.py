@@ -117,7 +117,8 @@ def test_g2o_is_written_once_per_measurement_and_reads_back(group, tmp_path):
     if whole := group.startswith("SE"):
         data.edge_translation_weight = torch.rand(7).repeat(2)
     write_g2o(tmp_path / "a.g2o", data, poses := synchronize(data).poses)
-    assert_same(read_g2o(tmp_path / "a.g2o", poses=whole, weights=True), data.update({"basis": poses} if whole else {}))
+    again = read_g2o(tmp_path / "a.g2o", poses=whole, weights=True).update({"edge_information": None})
+    assert_same(again, data.update({"basis": poses} if whole else {}))
     with pytest.raises(ValueError, match="different whole number"):
         write_g2o(tmp_path / "a.g2o", data.update({"node_id": torch.zeros(5, dtype=torch.long)}))
 
@@ -167,7 +168,7 @@ def test_real_files(real_data):
         ("a.g2o", G2O.replace("QUAT 3", "QUAT 7"), "line 2 .* another pose"),
         ("a.g2o", G2O.replace("QUAT 3", "QUAT 3.5"), "line 2 .* not an id"),
         ("a.g2o", G2O + "VERTEX_SE2 1 0 0 0", "line 4 .* 2D"),
-        ("a.g2o", "EDGE2 0 1 0 0 0", "only 1 EDGE2"),
+        ("a.g2o", "VERTEX_XY 0 1 0", "only 1 VERTEX_XY"),
         ("a.g2o", G2O.encode("utf-16"), "UTF-16"),
         ("a.g2o", "", "empty"),
         ("images.txt", COLMAP.replace(" 12 34 56.png", ""), "line 6 .* neither"),

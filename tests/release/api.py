@@ -11,6 +11,8 @@ from torsor_pyg.cli._arguments import make_parser
 # Release 0.N has the folder vN.
 RECORD = Path(__file__).with_name(f"v{torsor_pyg.__version__.split('.')[1]}") / "api.json"
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
+# Defaults that were changed on purpose. Each has its upgrade step in the changelog.
+CHANGED = {"*outlier_angle=0.17453292519943295": "*outlier_angle=None"}
 
 
 def _parameters(function):
@@ -46,8 +48,10 @@ def describe():
     for command, parser in make_parser()._subparsers._group_actions[0].choices.items():
         api[f"torsor {command}"] = [a.dest + "=?" * (a.nargs == "?") for a in parser._get_positional_actions()]
         api |= {
-            f"torsor {command} {a.option_strings[-1]}": [f"*{c}=?" for c in a.choices or ()]
+            f"torsor {command} {flag}": [f"*{c}=?" for c in a.choices or ()]
             for a in parser._get_optional_actions()
+            for flag in a.option_strings
+            if flag.startswith("--")
         }
     return api
 
@@ -56,6 +60,7 @@ def breaks(old, new):
     """The names that a call written against ``old`` could trip on."""
 
     def compatible(before, after):
+        before = [CHANGED.get(p, p) for p in before]
         ordered = [[p for p in side if not p.startswith("*")] for side in (before, after)]
         added = (p for p in after if p not in before)
         return (

@@ -22,7 +22,7 @@ def test_gradients_match_finite_differences_even_without_noise(group, degrees, r
 
     def solve(psi, weight):
         result = synchronize(data.clone().update({"edge_psi": psi, "edge_weight": weight}), robust=robust)
-        return result.frames, result.cost, *([result.weights] if robust else [])
+        return result.frames, result.cost
 
     inputs = data.edge_psi.clone().requires_grad_(), (torch.rand(14) + 0.5).requires_grad_()
     assert gradcheck(solve, inputs, fast_mode=True, atol=1e-7, rtol=1e-5)

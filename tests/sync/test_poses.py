@@ -11,9 +11,10 @@ from torch_geometric.data import Batch, Data
 from torsor_pyg.groups import embed, get_group
 from torsor_pyg.io import read_g2o
 from torsor_pyg.potentials import from_angles, is_flat
-from torsor_pyg.sync import _certificate, _objective, synchronize
+from torsor_pyg.sync import _certificate, synchronize
 from torsor_pyg.transforms import Synchronize, ToUndirected
 
+from .drives import map_error
 from .graphs import complete, cycle, grid, measured, pose_cost_of, shifted, some_loop_closures, unevenly_weighted
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -184,21 +185,20 @@ def test_gradients_match_finite_differences(group, degrees, robust):
         varied = data.clone().update({"edge_psi": torch.cat([psi, psi.inverse()]), **values})
         result = synchronize(varied, joint=True, robust=robust)
         kinked = [result.residuals, result.translation_residuals] if degrees else []
-        return torch.cat([value.flatten() for value in (result.poses, result.cost, result.weights, *kinked)])
+        return torch.cat([value.flatten() for value in (result.poses, result.cost, *kinked)])
 
     inputs = [torch.zeros(6, len(algebra)), torch.rand(12) + 0.5, torch.rand(12) + 0.5]
     assert gradcheck(solve, [tensor.requires_grad_() for tensor in inputs], fast_mode=True, atol=1e-7, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("group", "many_nodes"), [("SE2", 200), ("SE3", 200), ("SE3", 0)])
-def test_the_robust_mode_discounts_shifted_edges(group, many_nodes, monkeypatch):
-    monkeypatch.setattr(_objective, "_MANY_NODES", many_nodes)  # With 0, factors are kept as on large graphs.
+@pytest.mark.parametrize("group", ["SE2", "SE3"])
+def test_the_robust_mode_rejects_shifted_edges(group):
     clean = measured(*complete(16, 0.6), group, 1)
     wrong = some_loop_closures(clean, 0.1)
     result = synchronize(shifted(clean, wrong, 20), joint=True, robust=True)
 
     weights = result.weights[: clean.num_edges // 2]
-    assert result.certified and weights[wrong].max() < 1e-5 and weights.index_fill(0, wrong, 1).min() > 0.8
+    assert result.certified and not weights[wrong].any() and weights.index_fill(0, wrong, 1).all()
     assert (result.translation_residuals[wrong] - 20).abs().max() < 0.2
     assert (positions(result) - positions(synchronize(clean, joint=True))).abs().max() < 0.05
 
@@ -208,33 +208,17 @@ def test_the_garage_survives_shifted_loop_closures(real_data):
     wrong = some_loop_closures(clean, 0.01)
     result = synchronize(shifted(clean, wrong, 20), joint=True, robust=True)
     assert (result.weights[wrong] < 1e-3).all() and (result.weights < 0.25).sum() == 2 * len(wrong) == 92
-    assert (positions(result) - positions(synchronize(clean, joint=True))).norm(dim=1).max() < 0.5
+    assert map_error(result.poses, synchronize(clean, joint=True, refine=True).poses) < 0.1
 
 
-def test_an_edge_keeps_a_quarter_of_its_weight_at_the_outlier_distance():
-    data = shifted(measured(torch.tensor([[0, 0], [1, 1]]), 2, "SE3", 0), torch.tensor([1]), 3)
-    data.edge_weight = torch.tensor([1e8, 1]).repeat(2)
-    trusted = torch.tensor([True, False, False, False])
-    result = synchronize(data, joint=True, robust=True, outlier_distance=3.0, trusted=trusted)
-    torch.testing.assert_close(result.weights, torch.tensor([1, 0.25]).repeat(2))
-
-
-def test_an_outlier_distance_that_the_angle_overrules_gets_a_warning(recwarn):
-    data = shifted(measured(*complete(6), "SE3", 0), torch.tensor([2]), 0.1)
-    with pytest.warns(UserWarning, match=r"no effect on most edges.* 0\.41 degrees"):
-        assert synchronize(data, joint=True, robust=True, outlier_distance=0.01).weights[2] > 0.5
-    advised = synchronize(data, joint=True, robust=True, outlier_distance=0.01, outlier_angle=math.radians(0.41))
-    assert advised.weights[2] < 0.01 and not recwarn
-
-
-@pytest.mark.parametrize("robust", [False, True])
-def test_without_joint_disagreeing_translations_get_a_warning(robust, recwarn):
+def test_without_joint_disagreeing_translations_get_a_warning_or_are_rejected(recwarn):
     data = measured(*complete(8), "SE3", 3)
     data.node_id = torch.arange(8) + 100
-    synchronize(data, robust=robust)
-    assert not recwarn
+    synchronize(data)
+    data = shifted(data, torch.tensor([3]), 20)
+    assert (synchronize(data, robust=True).weights == 0).nonzero()[:, 0].tolist() == [3, 31] and not recwarn
     with pytest.warns(UserWarning, match="from 100 to 104 by .*joint=True") as caught:
-        synchronize(shifted(data, torch.tensor([3]), 20), robust=robust)
+        synchronize(data)
     assert caught[0].filename == __file__
 
 
@@ -252,7 +236,7 @@ def test_the_transform_passes_its_settings_on():
     [
         ("SO3", {}, {"joint": True}, "no translations"),
         ("SE3", {}, {"joint": True, "outlier_distance": 1.0}, "robust=True"),
-        ("SE3", {}, {"robust": True, "outlier_distance": 1.0}, "joint=True"),
+        ("SO3", {}, {"robust": True, "outlier_distance": 1.0}, "whole poses"),
         ("SE3", {}, {"joint": True, "robust": True, "outlier_distance": 0.0}, "above 0"),
         ("SE3", {}, {"joint": True, "robust": True, "outlier_distance": math.nan}, "finite"),
         ("SE3", {}, {"joint": True, "start": torch.eye(4).repeat(3, 1, 1)}, r"\[3, 3, 3\]"),

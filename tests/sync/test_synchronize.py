@@ -202,7 +202,7 @@ def test_the_robust_mode_survives_seventy_percent_of_outliers():
     data = measured(*complete(100, 0.5), degrees=2, outliers=0.7)
     result = synchronize(data, robust=True)
     assert errors(result.frames, data.truth).median() < 1 < 5 < errors(synchronize(data).frames, data.truth).median()
-    assert result.weights[~data.wrong].min() > 0.4 and result.weights[data.wrong].mean() < 0.005
+    assert result.weights[~data.wrong].all() and result.weights[data.wrong].mean() < 0.001
     data.edge_weight = result.weights
     assert float(result.cost) == pytest.approx(cost_of(data, result.frames))
 
@@ -271,4 +271,4 @@ def test_poses_without_their_group_are_told_its_name():
 def test_the_robust_mode_is_accurate_on_ellis_island(real_data):
     data = ellis_island(real_data)
     degrees = frame_errors(synchronize(data, robust=True).frames, data.truth, align="median").rad2deg()
-    assert degrees.nanmedian() < 0.7 and degrees.nanmean() < 2.2
+    assert degrees.nanmedian() < 0.6 and degrees.nanmean() < 2.1

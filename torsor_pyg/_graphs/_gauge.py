@@ -107,11 +107,23 @@ def _change_edges(edges: EdgeSet, changes: Mapping[str | None, _Change], given: 
         dim = edges.psi.size(-1)
         left = embed(changes[edges.sources.key].inverse, dim)
         store.edge_psi = conjugate(left, edges.psi, embed(at_target.gauge, dim), source, target)
+        if "edge_information" in store:
+            store.edge_information = _turn_information(store.edge_information, embed(at_target.gauge, dim), target)
         if has_levels(edges.data):
             change_level_gauges(edges.data, left, embed(at_target.gauge, dim))
     for key, rep in checked_types(edges, given).items():
         if _per_edge(edges, key):
             store[key] = _turn(store, key, rep, at_target.group, at_target.inverse.to(target.device)[target], "edge")
+
+
+def _turn_information(information: Tensor, gauge: Tensor, target: Tensor) -> Tensor:
+    """g2o's error is a translation and a turn, both in the axes of the edge's target."""
+    dim = gauge.size(-1) - 1
+    turns = cast_like(gauge[:, :dim, :dim], information)[target]
+    axes = embed(turns, information.size(-1)).clone()
+    if dim == 3:
+        axes[:, 3:, 3:] = turns
+    return matmul(axes.mT, matmul(information, axes))
 
 
 def _change_features(nodes: NodeSet, change: _Change, given: dict[str, Rep]) -> None:

@@ -94,26 +94,19 @@ def make_parser() -> argparse.ArgumentParser:
     _add_rows(add)
 
     add = command(_commands.sync).add_argument
-    add("file", metavar="FILE", help="a g2o file")
-    add("--out", metavar="FILE", help="write the graph with the new poses, body to world, as g2o")
-    add("--plot", metavar="PICTURE", help="draw the trajectory, with its edges coloured by residual")
-    add("--joint", action="store_true", help="solve for rotations and positions together, and certify both")
-    add("--weights", action="store_true", help="weight the edges by their information matrices")
-    add("--robust", action="store_true", help="discount outliers")
-    add(
-        "--outlier-angle",
-        type=float,
-        metavar="DEGREES",
-        help="where an edge keeps a quarter of its weight (default: 10)",
-    )
-    add(
-        "--outlier-distance",
-        type=float,
-        metavar="LENGTH",
-        help="the same as a shift, with --joint; the looser of the two limits applies (default: the angle times a "
-        "typical edge's length)",
-    )
-    add("--trust-odometry", action="store_true", help="never discount an edge between consecutive ids")
+    add("file", metavar="FILE", help="a pose graph of g2o, TORO or iSAM")
+    add("--out", metavar="FILE", help="write the graph as g2o, with the new poses and the rejected edges as comments")
+    add("--plot", metavar="PICTURE", help="draw the map, with the kept edges coloured by residual")
+    for flag, effect in (
+        ("--joint", "solve for rotations and positions together"),
+        ("--weights", "use the file's information matrices"),
+        ("--robust", "reject outliers"),
+        ("--trust-odometry", "never reject the steps of a trajectory"),
+    ):
+        add(flag, action=argparse.BooleanOptionalAction, help=f"{effect} (default: yes)")
+    add("--outlier-angle", type=float, metavar="DEGREES", help="reject edges that miss by more (default: by the noise)")
+    add("--outlier-distance", type=float, metavar="LENGTH", help="the same for positions, in the file's unit")
+    add("--model", metavar="RUN", help="weigh the edges with a model from `torsor train --sync`")
     add("--worst", type=int, help="how many of the worst edges to list (default: 5)")
 
     add = command(_commands.info).add_argument

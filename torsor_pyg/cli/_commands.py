@@ -237,24 +237,26 @@ def duplicates(model: str, paths: list[str], form: str = "table", accelerator: s
 
 
 def sync(file: str, out: str | None = None, plot: str | None = None, worst: int = 5, **options: Any) -> None:
-    """Synchronize a pose graph, with a certificate: its rotations first or, with --joint, its whole poses."""
-    from ._pose_graph import describe_solution, solve_file, worst_edges, write_solution
+    """Solve a pose graph: reject its false edges, and find the poses that fit the others best."""
+    from ._pose_graph import Options, describe_solution, solve_file, worst_edges, write_solution
 
     check_count("--worst", worst, 0)
-    source, draw = Path(file).expanduser(), _drawer(plot, "plot_frustration")
+    source = Path(file).expanduser()
+    draw = _drawer(plot, "plot_frustration")
     if out and Path(out).expanduser().resolve() == source.resolve():
         raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
-    data, result = solve_file(source, **options)
-    joint = "joint" in options
-    print(*describe_solution(data, result, joint=joint, robust="robust" in options), sep="\n")
-    if rows := worst_edges(data, result, worst, joint=joint):
-        print(f"Worst edges, by {'cost' if joint else 'angle'}:")
+    data, result = solve_file(source, Options(**options))
+    print(*describe_solution(data, result, Options(**options)), sep="\n")
+    if rows := worst_edges(data, result, worst):
+        print("Worst edges:")
         print_rows(rows)
     if out:
         write_solution(source, Path(out).expanduser(), data, result)
-    print(f"Poses written to {out}" if out else "To keep the poses, add --out FILE.")
-    residuals = result.translation_residuals if joint else result.residuals.rad2deg()
-    draw(data, residuals, pos=result.poses[:, :-1, -1], label=f"residual ({'distance' if joint else 'degrees'})")
+    print(f"Graph written to {out}" if out else "To keep the poses, add --out FILE.")
+    kept = result.weights > 0
+    assert result.translation_residuals is not None
+    misses = result.translation_residuals[kept]
+    draw(data.edge_subgraph(kept), misses, pos=result.poses[:, :-1, -1], label="residual of a kept edge (distance)")
 
 
 def info(run: str | None = None, plot: str | None = None) -> None:

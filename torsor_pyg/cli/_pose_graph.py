@@ -1,107 +1,148 @@
 """What ``torsor sync`` does with a file."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch_geometric.data import Data
 
 from .._graphs import spanning_forest
-from ..io import read_g2o, replace_vertices
-from ..sync import Synchronization, synchronize
+from ..io import read_g2o, write_solved
+from ..sync import Synchronization, synchronize, weak_spots
 
-_DISCOUNTED = 0.25
+_LISTED = 3
 
 
-def solve_file(
-    path: Path,
-    *,
-    joint: bool = False,
-    weights: bool = False,
-    robust: bool = False,
-    outlier_angle: float | None = None,
-    outlier_distance: float | None = None,
-    trust_odometry: bool = False,
-) -> tuple[Data, Synchronization]:
-    """``outlier_angle`` is in degrees here."""
+class Options(NamedTuple):
+    """The command's flags. The angle is in degrees, and ``model`` is a run of ``torsor train --sync``."""
+
+    joint: bool = True
+    weights: bool = True
+    robust: bool = True
+    trust_odometry: bool = True
+    outlier_angle: float | None = None
+    outlier_distance: float | None = None
+    model: str | None = None
+
+
+def solve_file(path: Path, options: Options) -> tuple[Data, Synchronization]:
+    _check(path, options)
+    data = read_g2o(path, poses=True, weights=options.weights)
+    has_information = "edge_information" in data
+    if not has_information:  # The ones that stand in for them would make the map depend on the unit of length.
+        data.edge_weight = data.edge_translation_weight = None
+    if options.model is not None:
+        from ..inference import weigh_edges
+
+        data = weigh_edges(options.model, data)
+    nothing = torch.zeros(data.num_edges, dtype=torch.bool)
+    return data, synchronize(
+        data,
+        joint=options.joint,
+        robust=options.robust,
+        outlier_angle=None if options.outlier_angle is None else math.radians(options.outlier_angle),
+        outlier_distance=options.outlier_distance,
+        trusted=nothing if options.robust and not options.trust_odometry else None,
+        refine=options.joint and has_information,
+    )
+
+
+def _check(path: Path, options: Options) -> None:
     if path.suffix.lower() == ".json" or path.name.lower().endswith(("images.txt", "images.bin")):
         raise ValueError(
             f"{path} looks like a file of cameras. Its poses are absolute, so there is nothing to synchronize. Give a "
             "g2o file of relative poses."
         )
-    if not robust and (trust_odometry or outlier_angle is not None):
-        raise ValueError("--outlier-angle and --trust-odometry belong to the robust mode. Add --robust.")
-    if outlier_angle is not None and not 0.001 <= outlier_angle <= 180:
-        raise ValueError(f"--outlier-angle must be from 0.001 to 180 degrees, got {outlier_angle}.")
-    if outlier_distance is not None and not (robust and joint):
-        raise ValueError("--outlier-distance belongs to the robust mode on whole poses. Add --robust and --joint.")
-    if outlier_distance is not None and not 0 < outlier_distance < math.inf:
-        raise ValueError(f"--outlier-distance must be a finite length above 0, got {outlier_distance}.")
-    data = read_g2o(path, poses=True, weights=weights)
-    options: dict[str, Any] = {} if outlier_angle is None else {"outlier_angle": math.radians(outlier_angle)}
-    ids = data.node_id.tolist()
-    is_odometry = torch.tensor([ids[v] - ids[u] == 1 for u, v in data.edge_index.T.tolist()], dtype=torch.bool)
-    if trust_odometry:
-        options["trusted"] = is_odometry
-    result = synchronize(data, joint=joint, robust=robust, outlier_distance=outlier_distance, **options)
-    if robust and (torn := int((result.weights[is_odometry] < _DISCOUNTED).sum())):
-        warnings.warn(
-            f"{torn} of the outliers join consecutive ids. If those edges are odometry, wrong loop closures have "
-            "probably torn the map apart. Add --trust-odometry.",
-            stacklevel=2,
-        )
-    return data, result
+    angle = options.outlier_angle
+    distance = options.outlier_distance
+    if not options.robust and (angle is not None or distance is not None):
+        raise ValueError("--outlier-angle and --outlier-distance belong to the robust mode. Leave out --no-robust.")
+    if angle is not None and not 0.001 <= angle <= 180:
+        raise ValueError(f"--outlier-angle must be from 0.001 to 180 degrees, got {angle}.")
+    if distance is not None and not 0 < distance < math.inf:
+        raise ValueError(f"--outlier-distance must be a finite length above 0, got {distance}.")
+
+
+def _holding(data: Data, result: Synchronization) -> torch.Tensor:
+    """A mask of the file's edges that shape the map."""
+    return (result.weights * data.get("edge_weight", 1) > 0)[: data.num_edges // 2]
+
+
+def _pieces(data: Data, result: Synchronization) -> torch.Tensor:
+    return spanning_forest(data.edge_index[:, _holding(data, result).repeat(2)], data.num_nodes).root
 
 
 def write_solution(source: Path, path: Path, data: Data, result: Synchronization) -> None:
-    """Copy the file with the solved poses."""
-    # The solver places each piece on its own, and an edge without weight does not join two pieces.
-    joining = data.edge_index[:, data.edge_weight > 0] if "edge_weight" in data else data.edge_index
-    component = spanning_forest(joining, data.num_nodes).root
-    replace_vertices(source, path, data.node_id.tolist(), result.poses, component)
+    """Copy the file with the solved poses, and the rejected edges as comments."""
+    rejected = result.weights[: data.num_edges // 2] == 0
+    write_solved(source, path, data.node_id.tolist(), result.poses, _pieces(data, result), rejected)
 
 
-def describe_solution(data: Data, result: Synchronization, *, joint: bool, robust: bool) -> Iterator[str]:
-    """The lines that say what was solved, and what is proven."""
-    components = len(spanning_forest(data.edge_index, data.num_nodes).root.unique())
-    yield f"{data.num_nodes} poses, {data.num_edges // 2} edges, {components} component(s), {data.group}"
+def describe_solution(data: Data, result: Synchronization, options: Options) -> Iterator[str]:
+    """The lines that say what was solved, and what is known."""
+    pieces = len(_pieces(data, result).unique())
+    yield f"{data.num_nodes} poses, {data.num_edges // 2} edges, {pieces} component(s), {data.group}"
+    if pieces > 1:
+        yield "No edge says where one component lies from another."
+    if options.robust:
+        yield from _describe_edges(data, result)
+    else:
+        yield "No edge was judged, so one false closure can ruin this map. To judge them, leave out --no-robust."
 
-    solved = "poses" if joint else "rotations"
-    verdict = "certified globally optimal" if result.certified else "not certified"
-    scope = " for the robust weights" if robust else ""
-    basis = ", from an estimated eigenvalue" if result.estimated else ""
-    yield f"Cost of the {solved}: {result.cost:.9g}"
-    yield f"{solved.capitalize()}: {verdict}{scope} (lower bound {result.lower_bound:.9g}{basis})"
-
-    if not joint:
-        yield "Positions: fitted after the rotations, not certified. They are a start for a pose-graph optimiser."
-        yield "To solve for both together, add --joint."
-    elif "edge_weight" not in data:
-        yield "Every rotation and translation had the weight 1. To use the file's information matrices, add --weights."
-    if robust:
-        yield f"Outliers: {int((result.weights < _DISCOUNTED).sum()) // 2} edges keep under a quarter of their weight"
-        yield "If that is too few or too many, set --outlier-angle to a few times the noise."
-        if joint:
-            yield "The limit is the cost of --outlier-angle or of --outlier-distance, whichever is more."
-    elif joint or not result.certified:
-        yield "If some edges are wrong, add --robust."
+    solved = "poses" if options.joint else "rotations"
+    verdict = "certified as the least" if result.certified else f"not certified (lower bound {result.lower_bound:.9g})"
+    basis = ", by a randomised test" if result.certified and result.estimated else ""
+    yield f"Least squares on the kept edges' {solved}: cost {result.cost:.9g}, {verdict}{basis}."
+    if result.certified:
+        yield "  That is about the fit. It does not show that those edges, or the map, are right."
+    if result.chi_squared is not None:
+        yield f"Refined under the information matrices: chi-squared {result.chi_squared:.9g}, a local minimum."
+    if not options.joint:
+        yield "The positions were fitted after the rotations. They are a start for a pose-graph optimiser."
 
 
-def worst_edges(data: Data, result: Synchronization, count: int, *, joint: bool) -> list[dict[str, Any]]:
-    """The file's edges of largest angle or, if ``joint``, of largest cost, by the file's ids."""
-    angles = result.residuals
-    distances = result.translation_residuals
-    assert distances is not None
-    badness = angles
-    if joint:
-        turns = data.get("edge_weight", 1) * 8 * (angles / 2).sin().square()
-        badness = turns + data.get("edge_translation_weight", 1) * distances.square()
-    order = badness[: data.num_edges // 2].argsort(descending=True, stable=True)[:count]
+def _describe_edges(data: Data, result: Synchronization) -> Iterator[str]:
+    assert result.trusted is not None
+    half = data.num_edges // 2
+    trusted = result.trusted[:half]
+    judged = result.weights[:half][~trusted]
+    counts = f"{int(judged.sum())} of {len(judged)} kept, {int((judged == 0).sum())} rejected"
+    yield f"Odometry: {int(trusted.sum())} edges, trusted" if trusted.any() else "Odometry: none is trusted"
+    yield f"Closures: {counts}" if trusted.any() else f"Edges: {counts}"
+
+    holding = _holding(data, result)
+    u, v = data.edge_index[:, :half][:, holding].numpy()
+    spots = weak_spots(u, v, trusted[holding].numpy(), data.num_nodes)
+    ids = data.node_id.tolist()
+    for edge, nodes, is_bridge in spots[:_LISTED]:
+        name = f"the edge from {ids[u[edge]]} to {ids[v[edge]]}"
+        if is_bridge:
+            yield f"Unconfirmed: {nodes} pose(s) hang on {name} alone."
+        else:
+            yield f"Unconfirmed: a stretch of {nodes} steps hangs on {name}. No other closure checks it."
+    if len(spots) > _LISTED:
+        yield f"Unconfirmed: {len(spots) - _LISTED} more such edge(s)."
+
+
+def worst_edges(data: Data, result: Synchronization, count: int) -> list[dict[str, Any]]:
+    """The file's edges that miss by the most, in radians and in typical lengths, by the file's ids."""
+    half = data.num_edges // 2
+    assert result.translation_residuals is not None
+    angles = result.residuals[:half]
+    distances = result.translation_residuals[:half]
+    length = data.edge_psi[:, :-1, -1].norm(dim=1).mean().clamp_min(1e-300)
+    order = torch.hypot(angles, distances / length).argsort(descending=True, stable=True)[:count]
 
     ids = data.node_id.tolist()
-    ends = data.edge_index.T[order].tolist()
-    rows = zip(ends, distances[order].tolist(), angles[order].rad2deg().tolist(), strict=True)
-    return [{"from": ids[u], "to": ids[v], "distance": far, "degrees": turn} for (u, v), far, turn in rows]
+    return [
+        {
+            "from": ids[data.edge_index[0, edge]],
+            "to": ids[data.edge_index[1, edge]],
+            "distance": float(distances[edge]),
+            "degrees": math.degrees(angles[edge]),
+            "kept": "yes" if result.weights[edge] else "no",
+        }
+        for edge in order.tolist()
+    ]

@@ -3,7 +3,7 @@
 from ._colmap import read_colmap, read_colmap_images as read_colmap_images
 from ._files import decode as decode, reading as reading, replacing as replacing
 from ._g2o import read_g2o
-from ._g2o_writer import replace_vertices as replace_vertices, write_g2o
+from ._g2o_writer import write_g2o, write_solved as write_solved
 from ._labels import (
     LABEL_PROPERTIES as LABEL_PROPERTIES,
     LABEL_SUFFIXES as LABEL_SUFFIXES,

@@ -12,9 +12,11 @@ from torch_geometric.data import Data
 
 from .._graphs import Potential, check_frames, check_weights, pair_edges
 from ..groups import embed, get_group
-from ._files import decode, reading, replacing
-from ._g2o import FREEDOMS, TAGS
+from ._files import reading, replacing
+from ._g2o import FREEDOMS, TAGS, read_lines
 from ._g2o_anchors import Anchors
+
+_REJECTED = "# rejected: "
 
 
 def write_g2o(path: str | os.PathLike[str], data: Data, poses: Tensor | None = None) -> None:
@@ -58,22 +60,25 @@ def write_g2o(path: str | os.PathLike[str], data: Data, poses: Tensor | None = N
     _write(Path(path), lines)
 
 
-def replace_vertices(source: Path, path: Path, ids: list[int], poses: Tensor, component: Tensor) -> None:
-    """Copy a g2o file with new poses, in SE(d). Every other line stays, so whole information matrices do.
+def write_solved(source: Path, path: Path, ids: list[int], poses: Tensor, component: Tensor, rejected: Tensor) -> None:
+    """Copy a pose graph with new poses, in SE(d), and with the edges of a mask as comments. Every other line stays.
 
     Each component, labelled by ``component``, is moved into the frame of the lines that stay. FIX vertices stay too.
     """
     dim = poses.size(-1) - 1
     with reading(source):
-        lines = decode(source.read_bytes()).rstrip("\n").split("\n")
+        lines = read_lines(source)
         anchors = Anchors.of(lines, dim)
     placed = anchors.place(ids, poses.detach().double().cpu().numpy(), component.cpu().numpy())
     vertices = dict(zip(ids, _vertex_lines(ids, torch.from_numpy(placed), dim), strict=True))
 
     others = []
+    verdicts = iter(rejected.tolist())
     for line in lines:
         fields = line.split()
-        if fields[:1] != [f"VERTEX_{TAGS[dim]}"]:
+        if fields[:1] == [f"EDGE_{TAGS[dim]}"] and next(verdicts):
+            others.append(_REJECTED + line)
+        elif fields[:1] != [f"VERTEX_{TAGS[dim]}"]:
             others.append(line)
         elif int(fields[1]) in anchors.fixed:
             vertices[int(fields[1])] = line

@@ -8,92 +8,63 @@ from ._manifold import multipliers, relieve, retract
 from ._newton import RESOLUTION
 from ._objective import Metric
 
-_SHRINK = 1.5
+_SHRINK = 2
 _RELAXING_STEPS = 3
-_MAX_ROUNDS = 100
-_ROUNDS_PER_FACTOR = 4
+_MAX_ROUNDS = 30
 _MAX_INNER_STEPS = 20
-_MAX_CORRECTIONS = 6
-_ROUGHLY = 0.1
 # The search ends once a step of Newton's method changes no share by more. The next would change them far less.
-_SETTLED = 1e-3
-_SETTLED_EXACTLY = 1e-8
+_SETTLED = 1e-2
 
 
-def anneal(loss: Loss, field: np.ndarray) -> np.ndarray:
+def anneal(loss: Loss, x: np.ndarray) -> np.ndarray:
     """Descend while the loss narrows to its own width, from one at which every edge counts."""
     graph = loss.objective.whole
-    point = loss.at(field)
+    point = loss.at(x)
     width = np.zeros(len(graph.roots))
     np.maximum.at(width, graph.owner, loss.softness * point.terms)
-    metric = None
     while (active := width > 1).any():
         width /= _SHRINK
-        point, metric = _reweight(loss.widened(np.maximum(width, 1)[graph.owner]), point, metric, active)
+        wider = loss.widened(np.maximum(width, 1)[graph.owner])
+        point = _Step(wider, point, _metric(wider, point)).plain(active)
     return point.field
 
 
-def relax(loss: Loss, field: np.ndarray) -> np.ndarray:
-    """A few steps down: enough to compare the field with another."""
-    point = loss.at(field)
+def relax(loss: Loss, x: np.ndarray) -> np.ndarray:
+    """A few steps down: enough to compare the frames with others."""
+    point = loss.at(x)
     metric = _metric(loss, point)
     for _ in range(_RELAXING_STEPS):
         point = _Step(loss, point, metric).plain(np.ones(len(loss.objective.whole.roots), bool))
     return point.field
 
 
-def settle(loss: Loss, field: np.ndarray, *, exactly: bool = False) -> np.ndarray:
-    """Descend to a local minimum, ``exactly`` or as near as matters. A component that is done costs nothing more."""
-    tolerance = _SETTLED_EXACTLY if exactly else _SETTLED
-    point = loss.at(field)
-    field = field.copy()
-    nodes = np.arange(len(field))
-    is_stale = True
-    for number in range(_MAX_ROUNDS):
-        if number % _ROUNDS_PER_FACTOR == 0 and is_stale:
-            anchor = point
-            metric = _metric(loss, anchor)
-        step = _Step(loss, point, metric)
-        point, inner_steps = step.newton()
-        is_stale = inner_steps > _MAX_INNER_STEPS / 2 or not loss.objective.has_costly_metric
-        field[nodes] = point.field
-        moving = np.bincount(loss.objective.whole.owner, abs(loss.shares(point) - step.shares) > tolerance) > 0
-        if not moving.any():
+def settle(loss: Loss, x: np.ndarray) -> np.ndarray:
+    """Descend to a local minimum, as near as matters."""
+    point = loss.at(x)
+    for _ in range(_MAX_ROUNDS):
+        step = _Step(loss, point, _metric(loss, point))
+        point = step.newton()
+        if abs(loss.shares(point) - step.shares).max() < _SETTLED:
             break
-        if not moving.all():
-            kept, loss = loss.part(moving)
-            nodes = nodes[kept]
-            point = loss.at(field[nodes])
-            anchor = loss.at(anchor.field[kept])
-            metric = _metric(loss, anchor)  # The same as before, so that a batch takes the very steps of a loop.
-    return field
-
-
-def _reweight(loss: Loss, point: Point, old: Metric | None, active: np.ndarray) -> tuple[Point, Metric]:
-    """One step on the reweighted squares. A costly metric is kept while a few inner steps make up for its age."""
-    if old is not None and loss.objective.has_costly_metric:
-        moved = _Step(loss, point, old).corrected(active)
-        if moved is not None:
-            return moved, old
-    metric = _metric(loss, point)
-    return _Step(loss, point, metric).plain(active), metric
+    return point.field
 
 
 def _metric(loss: Loss, point: Point) -> Metric:
     """That of the reweighted squares."""
-    objective = loss.objective
-    return objective.reweighted(loss.shares(point) * objective.firmness(point.terms)).metric(point.field)
+    graph = loss.objective.whole
+    # The mean cosine of the residual. It is 0 on average for outliers, which would otherwise slow every step.
+    firmness = np.maximum(1 - point.terms / (2 * graph.k * graph.weight), 0.1)
+    return loss.objective.reweighted(loss.shares(point) * firmness).metric(point.field)
 
 
 class _Step:
     """The ways down from one point."""
 
     def __init__(self, loss: Loss, point: Point, metric: Metric) -> None:
-        objective = loss.objective
         self.loss = loss
         self.point = point
-        self.graph = objective.whole
-        self.x = np.ascontiguousarray(point.field[:, : objective.graph.k])
+        self.graph = loss.objective.whole
+        self.x = point.field
         self.value = loss.value(point)
         self.shares = loss.shares(point)
 
@@ -107,17 +78,8 @@ class _Step:
         """A step of Gauss-Newton's method on the reweighted squares, which takes one linear solve."""
         return self._search(self.direction, active)
 
-    def corrected(self, active: np.ndarray) -> Point | None:
-        """`plain` by conjugate gradients, for a metric of other weights. None if that is too far from the right one."""
-        forcing = np.where(active, _ROUGHLY, 1)
-        squares = self.loss.squares(self.point)
-        found = conjugate_gradients(
-            self.graph, squares, self.precondition, self.downhill, forcing, _MAX_CORRECTIONS, self.direction
-        )
-        return self._search(found.solution, active) if found.converged.all() else None
-
-    def newton(self) -> tuple[Point, int]:
-        """A step of Newton's method, and the number of inner steps that it took."""
+    def newton(self) -> Point:
+        """A step of Newton's method."""
         curvature = self.loss.hessian(self.point)
 
         def hessian(y: np.ndarray) -> np.ndarray:
@@ -128,17 +90,15 @@ class _Step:
         found = conjugate_gradients(
             self.graph, hessian, self.precondition, self.downhill, forcing, _MAX_INNER_STEPS, self.direction
         )
-        return self._search(found.solution, np.ones(len(gain), bool)), found.steps
+        return self._search(found.solution, np.ones(len(gain), bool))
 
     def _search(self, step: np.ndarray, active: np.ndarray) -> Point:
         """Halve each component's step until its loss falls by enough."""
         slope = self.graph.inner(self.downhill, step)
-        rounding = RESOLUTION * self.value + 1e-24 * self.loss.objective.magnitude(self.point.field)
-        turns = step[:, : self.x.shape[1]]
-        weighted = self.loss.objective.reweighted(self.shares)
+        rounding = RESOLUTION * self.value + 1e-24 * self.loss.objective.volume
         length = active * 1.0
         for _ in range(30):
-            moved = self.loss.at(weighted.complete(retract(self.x, self.graph.spread(length) * turns)))
+            moved = self.loss.at(retract(self.x, self.graph.spread(length) * step))
             short = active & (self.value - self.loss.value(moved) < 0.1 * length * slope - rounding)
             if not short.any():
                 break

@@ -56,6 +56,10 @@ class Edges(NamedTuple):
             shift_weight=shift_weight,
         )
 
+    def reweighted(self, shares: Tensor) -> Self:
+        shift_weight = None if self.shift_weight is None else shares * self.shift_weight
+        return self._replace(weight=shares * self.weight, shift_weight=shift_weight)
+
     def squares(self, field: Tensor) -> Squares:
         """Of frames ``[N, d, d]`` or, with translations, of frames with their positions as one more row."""
         dim = self.turns.size(1)

@@ -33,6 +33,10 @@ class SparseFactor:
             x[self._graph.roots] = 0
         return x
 
+    def operations(self) -> float:
+        """About how many multiplications it took."""
+        return float((np.diff(self._lu.L.indptr) ** 2.0).sum())
+
     def definite(self) -> np.ndarray:
         """Whether each component's part of the matrix is positive definite."""
         lu = self._lu

@@ -97,8 +97,8 @@ class BlockGraph:
         return replace(self, blocks=np.ones((len(self.u), 1, 1)))
 
     def reweighted(self, shares: np.ndarray) -> Self:
-        """With each edge's weights times its share."""
-        return replace(self, weight=self.weight * (shares if self.weight.ndim == 1 else shares[:, None]))
+        """With each edge's one weight times its share."""
+        return replace(self, weight=self.weight * shares)
 
     def part(self, components: np.ndarray) -> tuple[np.ndarray, Self]:
         """The nodes of the components that a mask picks, and their graph."""

@@ -1,30 +1,27 @@
 """The Geman-McClure loss of an objective's edges, with its first two derivatives."""
 
 import copy
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from torch import Tensor
 
 from ._graph import BlockGraph, apply, rowwise
 from ._linear import Operator
-from ._objective import Objective
-
-Values = TypeVar("Values", np.ndarray, Tensor)
+from ._objective import Rotations
 
 
-def shares(strain: Values) -> Values:
+def shares(strain: np.ndarray) -> np.ndarray:
     """What is left of an edge's weight: 1 at no strain, and a quarter at a strain of 1. It is the loss's slope."""
     return 1 / (1 + strain) ** 2
 
 
-def losses(terms: Values, strain: Values) -> Values:
+def losses(terms: np.ndarray, strain: np.ndarray) -> np.ndarray:
     return terms / (1 + strain)
 
 
 class Point(NamedTuple):
-    """A whole field, and at each edge the weighted difference and the term that it adds to least squares."""
+    """Some frames, and at each edge the weighted difference and the term that it adds to least squares."""
 
     field: np.ndarray
     forces: np.ndarray
@@ -39,7 +36,7 @@ class Loss:
         softness: For each edge, the inverse of the term at which it keeps a quarter of its weight. 0 if it is trusted.
     """
 
-    def __init__(self, objective: Objective, softness: np.ndarray) -> None:
+    def __init__(self, objective: Rotations, softness: np.ndarray) -> None:
         self.objective = objective
         self.softness = softness
         self._differences = _incidence(objective.whole)
@@ -50,13 +47,6 @@ class Loss:
         wider = copy.copy(self)
         wider.softness = self.softness / width
         return wider
-
-    def part(self, components: np.ndarray) -> tuple[np.ndarray, Self]:
-        """The nodes of the components that a mask picks, and their loss."""
-        nodes, part = self.objective.part(components)
-        if part is self.objective:
-            return nodes, self
-        return nodes, type(self)(part, self.softness[components[self.objective.whole.owner]])
 
     def at(self, field: np.ndarray) -> Point:
         differences = apply(self._differences, field)
@@ -71,14 +61,15 @@ class Loss:
         graph = self.objective.whole
         return np.bincount(graph.owner, losses(point.terms, self.softness * point.terms), len(graph.roots))
 
+    def cheapest(self, fields: list[np.ndarray]) -> np.ndarray:
+        """In each component, the field of least loss."""
+        graph = self.objective.whole
+        values = [self.value(self.at(field)) for field in fields]
+        return np.stack(fields)[np.argmin(values, 0)[graph.component], np.arange(len(graph))]
+
     def pull(self, point: Point) -> np.ndarray:
         """Half of the gradient."""
         return apply(self._gathering, self.shares(point)[:, None, None] * point.forces)
-
-    def squares(self, point: Point) -> Operator:
-        """The Laplacian with the weights that the point leaves."""
-        weight = self.shares(point)[:, None, None] * self.objective.whole.row_weight
-        return lambda y: apply(self._gathering, weight * apply(self._differences, y))
 
     def hessian(self, point: Point) -> Operator:
         """Half of the second derivative, with no regard to the constraints on frames."""

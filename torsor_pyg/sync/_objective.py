@@ -60,10 +60,6 @@ class Objective(ABC):
     def dual_inverse(self, x: np.ndarray) -> Operator:
         """An approximate inverse of the certificate's matrix at x. Its results are zero at the roots."""
 
-    @abstractmethod
-    def firmness(self, terms: np.ndarray) -> np.ndarray | float:
-        """The share of its weight with which an edge resists a small move, given its term."""
-
     @cached_property
     def scalar(self) -> Inverse:
         """The inverse of the Laplacian that has the rotations' weights, and nothing to transport."""
@@ -111,9 +107,6 @@ class Objective(ABC):
         nodes, whole = self.whole.part(components)
         return nodes, self if whole is self.whole else replace(self, whole=whole, order=None)
 
-    def reweighted(self, shares: np.ndarray) -> Self:
-        return replace(self, whole=self.whole.reweighted(shares), order=self.place)
-
 
 class Rotations(Objective):
     """Σ w ‖x_u - block x_v‖². In the world's frame, its Hessian and its dual are nearly the scalar Laplacian."""
@@ -145,9 +138,8 @@ class Rotations(Objective):
 
         return precondition
 
-    def firmness(self, terms: np.ndarray) -> np.ndarray:
-        # The mean cosine of the residual. It is 0 on average for outliers, which would otherwise slow every step.
-        return np.maximum(1 - terms / (2 * self.graph.k * self.graph.weight), 0.1)
+    def reweighted(self, shares: np.ndarray) -> Self:
+        return replace(self, whole=self.whole.reweighted(shares), order=self.place)
 
     def _hessian_inverse(self, x: np.ndarray) -> Operator:
         count, k, rank = x.shape

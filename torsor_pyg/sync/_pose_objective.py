@@ -63,9 +63,6 @@ class Poses(Objective):
     def dual_inverse(self, x: np.ndarray) -> Operator:
         return self._whole_inverse
 
-    def firmness(self, terms: np.ndarray) -> float:
-        return 1.0
-
     def metric(self, field: np.ndarray) -> Metric:
         """Gauss-Newton's matrix for the rigid motions of each node."""
         solver = inverse(rigid_graph(self.whole, field), iterative=self.iterative, place=self.place)

@@ -22,17 +22,19 @@ class Synchronization:
         frames: World to node, ``[N, d, d]``, with g_u ≈ ψ_uv g_v and the identity at each component's first node. For
             SE(d), they are the rotations alone.
         cost: Half of Σ w ‖g_u - ψ_uv g_v‖² over the stored edges and, with ``joint``, the translations' terms. In
-            robust mode, w includes ``weights``.
+            robust mode, only the kept edges count. It, and what follows of it, are from before any refinement.
         certified: Whether the cost is within 1e-7 of ``lower_bound``, relatively, or within rounding of it, and so a
             global minimum.
         lower_bound: Nothing costs less. It is 0 where the solver could confirm nothing more. It has no gradient.
         estimated: Whether the bound rests on the iterative solver's randomised test, and not on a factorisation.
         residuals: The angle by which each edge disagrees with the frames, in radians, ``[E]``.
-        weights: What the robust mode left of each edge's weight, from 0 to 1, ``[E]``. Otherwise ones.
+        weights: 0 for each edge that the robust mode rejected, and 1 for the others, ``[E]``.
         poses: Node to world, in the potential's group: the inverse frames or, for SE(d), homogeneous matrices. Without
             ``joint``, their translations are fitted after the rotations, and the certificate does not cover them.
         translation_residuals: For SE(d), the distance by which each edge disagrees with the poses, ``[E]``. An edge
             and its reverse have the value of the one that is stored first. For other groups, None.
+        trusted: A mask ``[E]`` of the edges that the robust mode did not judge: the user's, or else the odometry.
+        chi_squared: After a refinement, Σ eᵀ Ω e over the kept edges, with g2o's error e. Otherwise None.
     """
 
     frames: Tensor
@@ -44,20 +46,24 @@ class Synchronization:
     weights: Tensor
     poses: Tensor
     translation_residuals: Tensor | None = None
+    trusted: Tensor | None = None
+    chi_squared: Tensor | None = None
 
 
 class Findings(NamedTuple):
-    """The frames, with any positions as one more row, and each measurement's residuals, share and part of the cost."""
+    """The frames, with any positions as one more row, and what is known of each measurement."""
 
     field: Tensor
     squares: Squares
-    shares: Tensor
+    kept: Tensor
+    trusted: Tensor
     terms: Tensor
+    chi_squared: Tensor | None
 
 
 def summarise(data: Data, edges: Measurements, fit: Fit, findings: Findings, *, certify: bool) -> Synchronization:
     """Add up each graph's components, and give everything the dtype and device of the potential."""
-    field, squares, shares, terms = findings
+    field, squares, kept, trusted, terms, chi_squared = findings
     psi = data.edge_psi
     wide = working_precision(psi[:0])
     is_batch = isinstance(data, Batch)
@@ -95,7 +101,9 @@ def summarise(data: Data, edges: Measurements, fit: Fit, findings: Findings, *, 
         lower_bound=number(bound * certify),
         estimated=verdict(over_components(fit.solution.estimated) > 0),
         residuals=per_edge(angle(squares.rotation)),
-        weights=per_edge(shares),
+        weights=per_edge(kept),
         poses=cast_like(poses, psi).contiguous(),
         translation_residuals=None if squares.translation is None else per_edge(length(squares.translation)),
+        trusted=trusted[edges.owner].to(psi.device),
+        chi_squared=None if chi_squared is None else number(over_edges(chi_squared)),
     )

@@ -38,19 +38,19 @@ def add_positions(frames: Tensor, potential: Potential, weight: Tensor, roots: n
     return torch.cat([frames, positions], 1)
 
 
-def warn_of_disagreement(edges: Edges, squares: Squares, shares: Tensor, batch: Tensor, ids: Tensor | None) -> None:
+def warn_of_disagreement(edges: Edges, squares: Squares, batch: Tensor, ids: Tensor | None) -> None:
     """Warn if an edge that counts misses its node by more than a typical edge is long. ``ids`` name the nodes."""
     assert edges.shifts is not None and edges.shift_weight is not None and squares.translation is not None
     misses = squares.translation.detach().sqrt()
     lengths = edges.shifts.detach().norm(dim=1)[typical_edges(edges.shifts, batch[edges.u])]
-    is_bad = (misses > lengths) & (lengths > 0) & (shares > 0.25) & (edges.shift_weight > 0)
+    is_bad = (misses > lengths) & (lengths > 0) & (edges.shift_weight > 0)
     if is_bad.any():
         worst = (misses * is_bad).argmax()
         ends = [int(edges.u[worst]), int(edges.v[worst])]
         source, target = ends if ids is None else (ids[end] for end in ends)
         warnings.warn(
             f"The translations disagree badly: {is_bad.sum()} edge(s) miss by more than a typical edge's length, "
-            f"{lengths[worst]:.3g}, and the one from {source} to {target} by {misses[worst]:.3g}. Only the rotations "
-            "were judged, so the positions may be far off. Solve with joint=True and robust=True (--joint --robust).",
+            f"{lengths[worst]:.3g}, and the one from {source} to {target} by {misses[worst]:.3g}. If some edges are "
+            "wrong, the positions are too. Solve with joint=True and robust=True, as the command does with no flag.",
             stacklevel=4,
         )

@@ -1,7 +1,5 @@
 """Replacing a noisy potential by the nearest flat one."""
 
-import math
-
 from torch_geometric.data import Data
 
 from .._graphs import Potential
@@ -17,10 +15,10 @@ class Synchronize(Transform):
 
     Args:
         joint: For SE(d), solve for the rotations and the translations together.
-        robust: Discount outliers.
+        robust: Reject outliers.
         outlier_angle: As for `synchronize`.
         outlier_distance: As for `synchronize`.
-        trusted: The name of an edge attribute that marks the edges that are no outliers.
+        trusted: The name of an edge attribute that marks the edges that are no outliers, in place of the odometry.
         certify: If false, stop at the first local minimum. That spares a training loop the search for a better one.
     """
 
@@ -29,7 +27,7 @@ class Synchronize(Transform):
         *,
         joint: bool = False,
         robust: bool = False,
-        outlier_angle: float = math.radians(10),
+        outlier_angle: float | None = None,
         outlier_distance: float | None = None,
         trusted: str | None = None,
         certify: bool = True,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ._graph import product, rowwise
+from ._descent import relax
+from ._graph import adjoint, product, rowwise
 from ._loss import Loss, Point, losses
-from ._tree import reverse
 
+_MAX_BALLOTS = 2
 _MAX_CANDIDATES = 32
 # A move must gain this share of what giving up the cheapest edge costs. Smaller gains are left to the descent.
 _MARGIN = 0.1
@@ -22,7 +23,17 @@ class _Votes(NamedTuple):
     place: np.ndarray
 
 
-def reseat(loss: Loss, point: Point) -> np.ndarray:
+def reseat(loss: Loss, field: np.ndarray) -> np.ndarray:
+    """Hold ballots for as long as they lower the loss."""
+    for _ in range(_MAX_BALLOTS):
+        voted = _ballot(loss, loss.at(field))
+        if np.array_equal(voted, field):
+            break
+        field = loss.cheapest([field, relax(loss, voted)])
+    return field
+
+
+def _ballot(loss: Loss, point: Point) -> np.ndarray:
     """The field with each node in the place, of its own and those that its edges vote for, that suits them best."""
     graph = loss.objective.whole
     votes = _collect(loss, point)
@@ -59,16 +70,14 @@ def reseat(loss: Loss, point: Point) -> np.ndarray:
 def _collect(loss: Loss, point: Point) -> _Votes:
     """The votes for the nodes in doubt. One that has most of its edges' weight behind it can gain nothing by moving."""
     graph = loss.objective.whole
-    rotations = loss.objective.graph
     strain = loss.softness * point.terms
-    dissent = rotations.reweighted(strain / (1 + strain)).degree
-    is_in_doubt = dissent > 0.4 * rotations.degree
+    dissent = graph.reweighted(strain / (1 + strain)).degree
+    is_in_doubt = dissent > 0.4 * graph.degree
 
     at_u = np.flatnonzero(is_in_doubt[graph.u])
     at_v = np.flatnonzero(is_in_doubt[graph.v])
-    # For poses, a backward vote is weighed without its edge's lever. The caller checks what a move really gains.
     forward = product(graph.blocks[at_u], point.field[graph.v[at_u]])
-    backward = product(reverse(graph, graph.blocks[at_v]), point.field[graph.u[at_v]])
+    backward = product(adjoint(graph.blocks[at_v]), point.field[graph.u[at_v]])
     node = np.concatenate([graph.u[at_u], graph.v[at_v]])
     order = np.argsort(node, kind="stable")
     return _Votes(node[order], np.concatenate([at_u, at_v])[order], np.concatenate([forward, backward])[order])
