@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from torsor_pyg.io import replacing
+from torsor_pyg._files import replacing
 
 SAVING_SECONDS = 60
 

@@ -1,11 +1,13 @@
 """Checks of plain arguments."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import get_args
 
 # Past these, a network's size is a slip of the keyboard, which would fill the memory before it failed.
 MOST_CHANNELS = 4096
 MOST_LAYERS = 128
+
+_MAX_STRETCH = 4
 
 
 def choose(name: str, value: object, options: object, advice: str = "") -> None:
@@ -23,3 +25,10 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
 def check_probability(name: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise ValueError(f"{name} is a probability, from 0 to 1, got {value}.")
+
+
+def check_stretch(stretch: object) -> None:
+    if isinstance(stretch, bool) or not isinstance(stretch, Real) or not 0 <= float(stretch) <= _MAX_STRETCH:
+        raise ValueError(
+            f"stretch must be one number from 0 to {_MAX_STRETCH}, as in 0.25 for a quarter, got {stretch!r}."
+        )

@@ -17,9 +17,9 @@ import pytest
 import torch
 from PIL import Image
 
+from torsor_pyg._files import replacing
 from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _cache, _sources, fingerprints
 from torsor_pyg.datasets._kinds import _meshes, _pictures
-from torsor_pyg.io import replacing
 
 from ..pictures import photograph, save
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies as st
 
-from torsor_pyg.io import _files, read_colmap, read_g2o, read_nerf, write_g2o
+from torsor_pyg import _files
+from torsor_pyg.io import read_colmap, read_g2o, read_nerf, write_g2o
 from torsor_pyg.potentials import validate
 from torsor_pyg.sync import synchronize
 

@@ -9,8 +9,8 @@ from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import SAGEConv
 
+from torsor_pyg._files import hash_files
 from torsor_pyg._tasks import Course, RunConfig, Task
-from torsor_pyg.datasets import hash_files
 
 
 class Smoother(nn.Module):

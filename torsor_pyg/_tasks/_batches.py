@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from .._precision import matmul
-from ..datasets import MultiView, ViewStore, has_basis, recipe_of
+from ..datasets import MultiView, ViewStore, recipe_of
 from ..models import find_model
 from ..render import assemble
 from ._base import Share
@@ -79,7 +79,7 @@ class RandomBatches:
             sensor_frame=torch.eye(3).repeat(len(owner), 1, 1),
             edge_index=edge_index,
             edge_psi=matmul(views.rotation[edge_index[0]], views.rotation[edge_index[1]].mT),
-            basis=views.rotation.mT if has_basis(self.dataset) else None,
+            basis=views.rotation.mT if self.store.has_basis else None,
             y=torch.from_numpy(self.labels[draw.items]),
             batch=torch.from_numpy(owner),
             ptr=torch.from_numpy(starts),

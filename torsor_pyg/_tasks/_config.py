@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from ..datasets import Recipe, ViewOptions, check_stretch
+from .._options import check_stretch
+from ..datasets import Recipe, ViewOptions
 from ..models import CellModel, Model, PretrainedEncoder, built_in_models, find_model, model_options
 from ._base import RunConfig, bad_counts
 from ._defaults import with_picture_defaults

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_geometric.data import Batch, Data
 
-from ..datasets import SegmentedMeshes, hash_files, hold_out
+from .._files import hash_files
+from ..datasets import SegmentedMeshes, hold_out
 from ..models import HeatNet
 from ._base import Course, RunConfig, Share, Task, Trained, bad_counts
 from ._surface_samples import Sampler

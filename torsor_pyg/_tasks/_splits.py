@@ -5,16 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..datasets import (
-    Found,
-    MultiView,
-    find_objects,
-    has_test_folder,
-    hold_out,
-    kind_asked_for,
-    make_recipe,
-    settled_views,
-)
+from ..datasets import MultiView, Survey, hold_out
 from ._config import TrainConfig, view_options
 
 
@@ -27,27 +18,20 @@ class Splits(NamedTuple):
     views: dict[str, Any]
 
 
-def survey(root: Path, config: TrainConfig) -> Found:
-    options = view_options(config)
-    return find_objects(root, kind_asked_for(options), options)
+def survey(root: Path, config: TrainConfig) -> Survey:
+    return Survey(root, view_options(config))
 
 
 def load_splits(
-    root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool, objects: Found | None = None
+    root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool, objects: Survey | None = None
 ) -> Splits:
-    options = view_options(config)
-    kind, found = objects or survey(root, config)
-    views = kind.evaluation_views(options)
-    recipe = make_recipe(views | make_recipe(views).training_views(options))
+    objects = objects or survey(root, config)
     task: Any = config.task
     loose = not task.needs_classes
-    shared: dict[str, Any] = {"found": found, "loose": loose, "basis": loose, "cache_dir": cache_dir, "log": log}
-    dataset = MultiView(root, True, recipe, **shared)
-    views |= settled_views(dataset)
+    shared: dict[str, Any] = {"loose": loose, "basis": loose, "cache_dir": cache_dir, "log": log}
+    dataset, views = objects.training(**shared)
     task.check_data(dataset)
-    test = None
-    if config.test and (task.needs_classes or has_test_folder(root, found)):
-        test = MultiView(root, False, make_recipe(views), **shared)
+    test = objects.test(views, **shared) if config.test else None
 
     held = hold_out(dataset.paths, dataset.labels, config.validation)
     if config.validation and config.epochs != 0 and not held.any():
@@ -60,7 +44,7 @@ def load_splits(
         counts = [f"{name!r} ({int((dataset.labels == i).sum())})" for i, name in enumerate(dataset.classes)]
         classes = f" in {len(counts)} classes: {', '.join(counts[:12])}{', ...' * (len(counts) > 12)}"
         print(
-            f"Found {len(dataset)} training and {len(test) if test else 'no'} test objects ({kind.kind})"
+            f"Found {len(dataset)} training and {len(test) if test else 'no'} test objects ({objects.kind.kind})"
             f"{classes * task.needs_classes}",
             file=sys.stderr,
         )

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from .._files import hash_files
 from .._graphs import spanning_forest
-from ..datasets import hash_files, hold_out
+from ..datasets import hold_out
 from ..models import EdgeJudge
 from ..sync import synchronize
 from ._base import Course, RunConfig, Share, Task, Trained, bad_counts

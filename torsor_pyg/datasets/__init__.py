@@ -1,30 +1,20 @@
 """Datasets of view graphs."""
 
-from ._find import Found as Found, find_objects as find_objects
-from ._kinds import (
-    check_stretch as check_stretch,
-    kind_asked_for as kind_asked_for,
-    make_recipe as make_recipe,
-    thumbnail as thumbnail,
-)
+from ._find import find_objects as find_objects
+from ._kinds import make_recipe as make_recipe, thumbnail as thumbnail
 from ._mesh_multi_view import MeshMultiView
 from ._modelnet import ModelNetMultiView, locate_modelnet as locate_modelnet
-from ._multi_view import (
-    MultiView as MultiView,
-    fingerprints as fingerprints,
-    has_basis as has_basis,
-    recipe_of as recipe_of,
-    settled_views as settled_views,
-)
+from ._multi_view import MultiView as MultiView, fingerprints as fingerprints, recipe_of as recipe_of
 from ._photo_multi_view import PhotoMultiView
 from ._recipe import Recipe as Recipe, ViewOptions as ViewOptions
 from ._rendered_multi_view import RenderedMultiView
 from ._segmented_meshes import SegmentedMeshes
 from ._shapes import write_shapes
-from ._sources import Source as Source, hash_files as hash_files, walk as walk
+from ._sources import Source as Source, walk as walk
 from ._store import ViewStore as ViewStore
 from ._surface_files import find_meshes as find_meshes, prepare_file as prepare_file
-from ._tree import has_test_folder as has_test_folder, hold_out as hold_out
+from ._survey import Survey as Survey
+from ._tree import hold_out as hold_out
 
 __all__ = [
     "MeshMultiView",

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from ..io import replacing
+from .._files import replacing
 from ._sources import Source
 
 # Raise this when the same settings would give other pictures or another layout.

@@ -189,13 +189,3 @@ def fingerprints(dataset: MultiView) -> list[Fingerprint]:
 def recipe_of(dataset: MultiView) -> Recipe:
     """The rules of a dataset's kind, and the shape of its views."""
     return dataset._recipe
-
-
-def settled_views(training: MultiView) -> dict[str, Any]:
-    """The arguments that the training objects have decided, for the recipe of all others."""
-    training._recipe.learn(training._made())
-    return training._recipe.settled_views()
-
-
-def has_basis(dataset: MultiView) -> bool:
-    return dataset._basis

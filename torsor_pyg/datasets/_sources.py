@@ -1,7 +1,6 @@
 """Objects on disk, and the folders that they lie in."""
 
 import functools
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
+from .._files import hash_files
 from ..io import Lens
 
 
@@ -62,15 +61,6 @@ class Folder(NamedTuple):
 
     def with_suffix(self, suffixes: Container[str]) -> list[Path]:
         return [path for path in self.files if path.suffix.lower() in suffixes]
-
-
-def hash_files(paths: tuple[Path, ...]) -> str:
-    """A hash of the files' bytes, in 32 hexadecimal digits."""
-    whole = xxhash.xxh3_128()
-    for path in paths:
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())
-    return whole.hexdigest()
 
 
 def name_below(folder: Path, path: Path) -> str:

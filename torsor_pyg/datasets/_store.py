@@ -24,6 +24,7 @@ class ViewStore:
 
     Attributes:
         counts: The number of each item's real views.
+        has_basis: Whether a loss may read the absolute poses.
         shape: The numbers of items, and of orientations and views that each may have.
         device: Where the images are kept, and where `gather` gives them.
     """
@@ -35,6 +36,7 @@ class ViewStore:
         self._records = {"image": dataset._views}
         if dataset._features is not None:
             self._records["feature_map"] = dataset._features
+        self.has_basis = dataset._basis
         self.shape = len(dataset), dataset._recipe.orientations, dataset._recipe.stored
 
         self.counts = np.zeros(len(dataset), np.int64)

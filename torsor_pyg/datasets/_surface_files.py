@@ -14,9 +14,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
-from ..io import PARSERS, read_mesh, replacing
+from .._files import hash_files, replacing
+from ..io import PARSERS, read_mesh
 from ..transforms import PrepareSurface, weld
-from ._sources import hash_files, walk
+from ._sources import walk
 
 # Raise this when the same file would give another surface.
 VERSION = 1

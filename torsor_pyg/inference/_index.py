@@ -9,9 +9,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from .._files import hash_files
 from .._options import check_count
 from .._tasks import Objects, Paths, each_path, outputs, refuse_unreadable
-from ..datasets import Source, hash_files
+from ..datasets import Source
 from ._checkpoint import Checkpoint, checkpoint_content
 from ._sharing import own_share, together
 from ._stored import load_stored, save_stored

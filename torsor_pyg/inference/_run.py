@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..io import replacing
+from .._files import replacing
 from ._checkpoint import FILE_NAME
 from ._stored import check_version, load_plain
 

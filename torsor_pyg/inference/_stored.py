@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..io import replacing
+from .._files import replacing
 
 
 def save_stored(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """Files of meshes, pose graphs and cameras."""
 
 from ._colmap import read_colmap, read_colmap_images as read_colmap_images
-from ._files import decode as decode, reading as reading, replacing as replacing
 from ._g2o import read_g2o
 from ._g2o_writer import write_g2o, write_solved as write_solved
 from ._labels import (

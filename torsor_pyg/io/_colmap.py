@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
-from ._files import decode, reading
+from .._files import decode, reading
 from ._lenses import Lens, read_colmap_lenses
 from ._poses import camera_data, check_finite, check_quaternion, parse_id, parse_numbers
 

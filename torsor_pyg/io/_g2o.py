@@ -15,8 +15,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._files import decode, reading
 from ..groups import get_group
-from ._files import decode, reading
 from ._poses import check_quaternion, id_tensor, parse_id, parse_numbers
 from ._toro import as_g2o
 

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._files import reading, replacing
 from .._graphs import Potential, check_frames, check_weights, pair_edges
 from ..groups import embed, get_group
-from ._files import reading, replacing
 from ._g2o import FREEDOMS, TAGS, read_lines
 from ._g2o_anchors import Anchors
 

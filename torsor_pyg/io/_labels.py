@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ._files import decode, reading
+from .._files import decode, reading
 from ._ply import parse_ply_properties
 from ._polygons import content_lines
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ._files import decode, reading
+from .._files import decode, reading
 from ._poses import parse_id, parse_numbers
 
 

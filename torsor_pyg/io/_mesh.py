@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from ._files import reading
+from .._files import reading
 from ._glb import parse_glb
 from ._obj import parse_obj
 from ._off import parse_off

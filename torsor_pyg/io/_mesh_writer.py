@@ -9,7 +9,7 @@ import numpy as np
 import trimesh
 from torch_geometric.data import Data
 
-from ._files import replacing
+from .._files import replacing
 
 _EXACT = "%.17g %.17g %.17g"
 _PLY_TYPES = {"<f8": "double", "<i4": "int", "|u1": "uchar"}

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
-from ._files import reading
+from .._files import reading
 from ._lenses import Lens, nerf_lens
 from ._poses import camera_data
 

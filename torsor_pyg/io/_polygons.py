@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 from mapbox_earcut import triangulate_float64
 
-from ._files import decode
+from .._files import decode
 
 # Vertices [N, 3] in float64, and triangles [F, 3] in int64.
 Arrays = tuple[np.ndarray, np.ndarray]

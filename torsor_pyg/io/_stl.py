@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from ._files import decode
+from .._files import decode
 from ._polygons import Arrays
 
 _HEADER_BYTES = 84

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..io import replacing
+from .._files import replacing
 
 _FORMATS = ("png", "jpg", "jpeg", "pdf", "svg")
 

@@ -19,7 +19,7 @@ from benchmarks.views.study import report
 from benchmarks.views.study.arms import Run, comparisons, sweeps
 from benchmarks.views.study.measures import measure
 from benchmarks.views.study.training import train
-from torsor_pyg.io._files import replacing
+from torsor_pyg._files import replacing
 
 Stage = Callable[[Run, Path, Path], dict[str, Any]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._recipe import Recipe, ViewOptions
-from ._meshes import MeshRecipe as MeshRecipe, check_stretch as check_stretch
+from ._meshes import MeshRecipe as MeshRecipe
 from ._photos import PhotoRecipe as PhotoRecipe
 from ._pictures import Colour as Colour, Direction as Direction
 from ._rendered import RenderedRecipe as RenderedRecipe

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...io import decode, reading
+from ..._files import decode, reading
 
 _FILE_COLUMNS = ("file", "filename", "filepath", "name", "path", "image", "picture", "photo")
 _UNITS = re.compile(r"(deg|degrees?)$")

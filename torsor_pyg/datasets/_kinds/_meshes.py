@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +9,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from ..._options import check_stretch
 from ...io import PARSERS, read_arrays
 from ...render import CHANNELS, Mode, camera_rig, check_format, draw
 from .._recipe import Recipe, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Source
 
-MAX_STRETCH = 4
 _OTHER_FORMATS = (".3ds", ".3mf", ".blend", ".dae", ".fbx", ".gltf", ".step", ".stp", ".usd", ".usdz", ".wrl")
-
-
-def check_stretch(stretch: object) -> None:
-    if isinstance(stretch, bool) or not isinstance(stretch, Real) or not 0 <= float(stretch) <= MAX_STRETCH:
-        raise ValueError(
-            f"stretch must be one number from 0 to {MAX_STRETCH}, as in 0.25 for a quarter, got {stretch!r}."
-        )
 
 
 class MeshRecipe(Recipe):

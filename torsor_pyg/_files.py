@@ -1,6 +1,7 @@
-"""What every reader and writer shares: the limit on size, errors that name the file, and atomic writes."""
+"""What every reader and writer shares: the limit on size, errors that name the file, atomic writes and hashes."""
 
 import errno
+import hashlib
 import io
 import os
 import shutil
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import xxhash
 
 MAX_BYTES = 2**31
 
@@ -102,3 +105,12 @@ class _WatchedFile(io.FileIO):
 
     def sync(self) -> None:
         os.fsync(super().fileno())
+
+
+def hash_files(paths: tuple[Path, ...]) -> str:
+    """A hash of the files' bytes, in 32 hexadecimal digits."""
+    whole = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())
+    return whole.hexdigest()
