@@ -1,0 +1,191 @@
+"""Every benchmark can be imported, and those that need no data run at a tiny size. Their figures mean nothing here."""
+
+import importlib
+import json
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from scipy.special import iv
+
+from benchmarks import common
+from benchmarks.layers import problems
+from torsor_pyg import cli
+from torsor_pyg.cli import _demo
+from torsor_pyg.train import TrainConfig
+
+ROOT = Path(__file__).parents[1]
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in sorted(ROOT.glob("benchmarks/**/*.py"))
+    if path.name != "__init__.py"
+]
+PEERS = ("gtsam", "pycolmap", "potpourri3d", "gpytoolbox")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads the memory from /proc")
+
+
+def few_pairs(nodes, count, power=1):
+    return problems.random_pairs(12, 30, power)
+
+
+def one_round(calls, *_, **__):
+    return common.interleaved(calls, rounds=1, warm_up=0)
+
+
+def in_this_process(*_, **__):
+    return ThreadPoolExecutor(1)
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Gives a script with some of its names replaced. It writes only into a temporary folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(common, "RESULTS", tmp_path)
+    monkeypatch.setattr(problems, "interleaved", one_round)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+
+    def load(name, *arguments, **replacements):
+        module = importlib.import_module(f"benchmarks.{name}")
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        small = {"random_pairs": few_pairs, "interleaved": one_round, "ProcessPoolExecutor": in_this_process}
+        for key, value in ({key: value for key, value in small.items() if hasattr(module, key)} | replacements).items():
+            monkeypatch.setattr(module, key, value)
+        return module
+
+    return load
+
+
+def saved(name):
+    return json.loads(Path(f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_script_can_be_imported(name):
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name not in PEERS:
+            raise
+        pytest.skip(f"needs {error.name}")
+    assert module.__doc__
+
+
+@pytest.mark.slow
+def test_speed(script, capsys):
+    script("speed", "standard", "transport", "potential_gradient", "loss", "scaling").main()
+    assert capsys.readouterr().out.count("×") == 7
+
+
+def test_gpu(script, capsys):
+    script("layers.gpu", "--device", "cpu", GRAPHS={"small": (problems.STANDARD, 12, 1)}).main()
+    assert "raw_over_sage" in capsys.readouterr().out
+
+
+def test_operators(script):
+    script("layers.operators").main()
+    assert 0 < saved("operators")["prepared"] < saved("operators")["raw"]
+
+
+def test_threads(script):
+    script("layers.threads").main()
+    assert saved("threads")["5,000 nodes"]["plain_over_openmp"] > 0
+
+
+def test_large_graphs(script):
+    module = script("graphs.large_graphs")
+    script("graphs.large_graphs", measure=lambda kind, _, measure=module.measure: measure(kind, 160)).main()
+    assert saved("large_graphs")["path"]["is_flat"]["ratio"] >= 0
+
+
+@pytest.mark.slow
+def test_frustration(script):
+    module = script("surfaces.frustration", LABELS=(30,), WEIGHTS=(1.0,), SEEDS=(1,))
+    script("surfaces.frustration", run=lambda *arguments, run=module.run: run(*arguments[:4], 0.01)).main()
+    assert 0 < saved("frustration")["frustration"]["30 labels"]["mean"] < 180
+
+
+@pytest.mark.slow
+@needs_linux
+def test_surface_scaling(script):
+    module = script("surfaces.surface_scaling", SIZES={200: (20, 10), 10_000: (10, 6)})
+    assert module.measure(200)["unet_seconds"] > 0
+    assert set(module.fusing()) == {"fused", "one_by_one"}
+
+
+@pytest.mark.slow
+def test_typed_targets(script):
+    module = script("surfaces.typed_targets")
+    mesh, chain = module.mesh(), module.chain()
+    script(
+        "surfaces.typed_targets", learn=partial(module.learn, epochs=1), mesh=lambda: mesh, chain=lambda: chain
+    ).main()
+    assert saved("typed_targets")["mesh_degrees"] < 90
+
+
+@pytest.mark.slow
+def test_least_squares(script, float64):
+    module = script("sync.least_squares")
+    script("sync.least_squares", complete=lambda *_, complete=module.complete: complete(4)).main(".", "training")
+    assert saved("synchronization")["training"]["graphs"] == 32
+
+
+@pytest.mark.slow
+def test_the_studys_report(script):
+    page = Path(shutil.copy(ROOT / "docs/study.md", "."))
+    script("views.study.report", PAGE=page).main()
+    assert page.read_text() == (ROOT / "docs/study.md").read_text() and Path("study.png").exists()
+
+
+@pytest.mark.slow
+def test_demo(script, monkeypatch):
+    module = script("views.demo", PICTURE=Path("upright.png"))
+    monkeypatch.setattr(_demo.demo, "__kwdefaults__", {"objects": 2, "epochs": 1})
+    tiny = TrainConfig(epochs=1, views=2, stored_views=2, image_size=8, hidden_channels=4, num_layers=1)
+    monkeypatch.setattr(_demo, "TrainConfig", lambda **_: tiny)
+    monkeypatch.setattr(_demo, "_tumble", lambda shapes, out, _: shutil.copytree(shapes / "chair/test", out))
+    monkeypatch.setattr(module, "subprocess", SimpleNamespace(run=lambda command, check: cli.main(command[1:])))
+    module.main()
+    assert 0 <= saved("demo")["accuracy"] <= 100 and Path("upright.png").exists()
+
+
+@pytest.mark.slow
+def test_training(script, shapes, tmp_path):
+    settings = {"epochs": 3, "validation": 0, "test": False, "views": 2, "stored_views": 2, "image_size": 8}
+    settings |= {"hidden_channels": 4, "num_layers": 1}
+    assert script("views.training").measure(str(shapes), str(tmp_path), settings)["objects_per_second"] > 0
+
+
+@pytest.fixture
+def lattices(script, monkeypatch):
+    """The sampler in plain Python, since compiling it takes seconds."""
+    module = script("holonomy.lattices", WARM_UP=0, SWEEPS=1, HITS=2)
+    for name, function in list(vars(module).items()):
+        if hasattr(function, "py_func"):
+            monkeypatch.setattr(module, name, function.py_func)
+    return module
+
+
+@pytest.mark.slow
+def test_wilson_loops_are_sampled_at_their_known_means(script, lattices):
+    links = script("holonomy.lattices", BETAS=[2.0], WARM_UP=10, HITS=5).sample(6, 100, seed=0)
+    # In two dimensions, a loop's mean is a ratio of Bessel functions to the power of its area.
+    for area in (1, 2):
+        assert lattices.wilson_loops(links, 1, area).mean() == pytest.approx((iv(2, 2) / iv(1, 2)) ** area, abs=0.03)
+    plaquettes = script("holonomy.wilson").as_graph(links, frames=True).plaquettes[:, 0]
+    torch.testing.assert_close(plaquettes, lattices.wilson_loops(links, 1, 1).flatten().float())
+
+
+@pytest.mark.slow
+def test_wilson_resumes(script, lattices):
+    def run(seconds):
+        sizes = ["--each", "1", "--large", "5", "--minutes", str(seconds / 60)]
+        script("holonomy.wilson").main(["--loops", "1x2", "--out", ".", *sizes])
+        return saved("wilson")["1x2"]["frames"]
+
+    first = run(1e-6)
+    assert (first["steps"], run(first["seconds"] + 1e-6)["steps"]) == (1, 2)
