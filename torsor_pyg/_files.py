@@ -1,4 +1,4 @@
-"""What every reader and writer shares: the limit on size, errors that name the file, atomic writes and hashes."""
+"""What readers and writers share: paths, a limit on size, errors that name the file, atomic writes, locks, hashes."""
 
 import errno
 import hashlib
@@ -7,13 +7,31 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import filelock
 import xxhash
 
 MAX_BYTES = 2**31
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+class Busy(ValueError):
+    """Another process is using a file or a folder, or has left its work there."""
+
+
+class Changed(ValueError):
+    """Another process has saved a file since this one read it."""
+
+
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """With ``~`` for the home folder, unless a file or a folder here has that very name."""
+    if not os.fspath(given):
+        raise ValueError("A path is empty, as from a variable that is not set. For the working folder, write a dot.")
+    path = Path(given)
+    return path if path.parts and os.path.lexists(path.parts[0]) else Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager
@@ -105,6 +123,29 @@ class _WatchedFile(io.FileIO):
 
     def sync(self) -> None:
         os.fsync(super().fileno())
+
+
+@contextmanager
+def locked(path: Path, busy: str, timeout: float = 0) -> Iterator[None]:
+    """Hold the lock of that name, or raise `Busy` with that message. The system releases a killed process's lock."""
+    mark = path.with_name(
+        path.name.removesuffix("lock") + "claimed"
+    )  # It stands in for the lock on a disk that has none.
+    with ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(path, timeout=timeout))
+            held.callback(path.unlink, missing_ok=True)
+        except filelock.Timeout:
+            raise Busy(busy) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            path.unlink(missing_ok=True)
+            try:
+                held.enter_context(filelock.SoftFileLock(mark, timeout=timeout))
+            except filelock.Timeout:
+                raise Busy(f"{busy} This disk has no locks, so if it was killed, remove {mark}.") from None
+        yield
 
 
 def hash_files(paths: tuple[Path, ...]) -> str:

@@ -2,12 +2,15 @@ import multiprocessing
 import os
 import shutil
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 
 from torsor_pyg import cli
+from torsor_pyg.cli._commands import retrieve
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.models import MVCNN
 
@@ -63,13 +66,83 @@ def test_the_command_edits_a_saved_index_in_place(checkpoint, folder, tmp_path, 
     assert capsys.readouterr().out.split() == ["query", "rank", "object", "similarity"]
 
 
-def test_an_edit_in_place_does_not_undo_one_that_was_saved_meanwhile(checkpoint, folder, tmp_path, monkeypatch, capsys):
-    Index.build(checkpoint, folder / "train").save(path := tmp_path / "a.index")
-    theirs = Index.build(checkpoint, folder / "test")
-    monkeypatch.setattr(Index, "add", lambda *_, **__: theirs.save(path) or [])
-    assert cli.main(["retrieve", str(path), "--add", str(folder)]) == 1
-    assert "Run this one again" in capsys.readouterr().err
-    assert Index.load(path).paths == theirs.paths
+def test_an_edit_in_place_goes_on_top_of_one_that_was_saved_meanwhile(checkpoint, folder, tmp_path, monkeypatch):
+    first, second, third = sorted(folder.glob("train/*"))[:3]
+    Index.build(checkpoint, first).save(path := tmp_path / "a.index")
+    theirs = Index.load(path)
+    stale = Index.load(path)
+    theirs.add(second)
+    save = Index.save
+
+    def save_after_theirs(index, path):
+        monkeypatch.undo()
+        save(theirs, path)
+        save(index, path)
+
+    monkeypatch.setattr(Index, "save", save_after_theirs)
+    assert cli.main(["retrieve", str(path), "--add", str(third)]) == 0
+    with pytest.raises(ValueError, match=r"changed .* meanwhile"):
+        stale.save(path)
+    assert Index.load(path).paths == [first, second, third]
+
+
+@pytest.mark.slow
+def test_commands_that_add_at_once_lose_nothing(checkpoint, folder, tmp_path, monkeypatch):
+    first, *others = sorted(folder.glob("train/*"))[:4]
+    Index.build(checkpoint, first).save(path := tmp_path / "a.index")
+    save = torch.save
+    monkeypatch.setattr(torch, "save", lambda *arguments: time.sleep(0.3) or save(*arguments))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda other: retrieve(str(path), add=[str(other)]), others))
+    assert sorted(Index.load(path).paths) == [first, *others] and not list(tmp_path.glob(".*"))
+
+
+def test_an_empty_path_or_a_bad_query_leaves_the_index_as_it_was(checkpoint, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Index.build(checkpoint, folder).save(path := tmp_path / "a.index")
+    before = path.read_bytes()
+    (tmp_path / "bad.off").write_text("OFF")
+    for flags, cause in ((["--remove", ""], "empty"), (["--remove", "stairs/test", "--query", "bad.off"], "bad.off")):
+        assert cli.main(["retrieve", "a.index", *flags]) == 1
+        assert cause in capsys.readouterr().err and path.read_bytes() == before
+    with pytest.raises(ValueError, match="empty"):
+        Index.load(path).remove("")
+
+
+def test_saving_follows_a_link_and_keeps_the_mode(checkpoint, folder, tmp_path):
+    Index.build(checkpoint, folder / "test").save(path := tmp_path / "a.index")
+    path.chmod(0o600)
+    (tmp_path / "link").symlink_to(path)
+    assert cli.main(["retrieve", str(tmp_path / "link"), "--add", str(folder)]) == 0
+    assert (
+        (tmp_path / "link").is_symlink() and len(Index.load(path).paths) == 8 and path.stat().st_mode & 0o777 == 0o600
+    )
+
+
+def test_damaged_descriptors_are_noticed(checkpoint, folder, tmp_path):
+    index = Index.build(checkpoint, folder / "test")
+    index.save(path := tmp_path / "a.index")
+    stored = torch.load(path)
+    content = bytearray(path.read_bytes())
+    content[content.index(index.descriptors.numpy().tobytes())] ^= 1  # The last bit of one number.
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        Index.load(path)
+    for descriptors in (index.descriptors * torch.nan, index.descriptors * 2, index.descriptors[:1]):
+        torch.save(stored | {"descriptors": descriptors}, path)
+        with pytest.raises(ValueError, match="damaged"):
+            Index.load(path)
+
+
+@pytest.mark.slow
+def test_a_name_that_starts_with_a_tilde_is_a_name(checkpoint, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(folder))
+    shutil.copy(folder / "test/stairs_test_000.off", "~draft.off")
+    Index.build(checkpoint, "~/test").save("~a.index")
+    assert cli.main(["retrieve", "~a.index", "--query", "~draft.off", "--top", "1", "--align"]) == 0
+    assert cli.main(["orient", str(V1.with_name("v2") / "upright"), "./~draft.off", "--out", "~turned"]) == 0
+    assert capsys.readouterr().out.count("~draft.off") == 2 and Path("~turned/~draft.off").exists()
 
 
 def test_the_first_releases_index_grows(tmp_path):

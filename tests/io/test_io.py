@@ -142,7 +142,7 @@ def test_real_files_keep_their_own_vertices(name, vertices, faces, real_data):
 
 
 def test_a_mesh_far_from_the_origin_needs_float64(tmp_path):
-    with pytest.warns(UserWarning, match="dtype=torch.float64"):
+    with pytest.raises(ValueError, match="Pass dtype"):
         read(tmp_path, "off", "OFF\n2 0 0\n5000000.1 0 0\n5000001 1 0\n")
     assert read_mesh(next(tmp_path.iterdir()), dtype=torch.float64).pos[0, 0].item() == 5000000.1
 

@@ -10,6 +10,7 @@ from torch_geometric.nn import to_hetero
 
 from torsor_pyg import models, nn, potentials as P
 from torsor_pyg.groups import Group, get_group
+from torsor_pyg.train import TrainConfig
 from torsor_pyg.transforms import RandomGauge, ToUndirected
 
 from ..helpers import random_graph, relative_error
@@ -125,3 +126,5 @@ def test_a_lazy_size_is_refused_with_advice_that_works(build):
 def test_a_huge_size_is_refused_before_anything_is_built(model, size):
     with pytest.raises(ValueError, match=f"{size} must be a whole number from 1 to"):
         model(2, **{size: 10_000_000})
+    with pytest.raises(ValueError, match=f"{size} may be .* at most"):
+        TrainConfig(**{size: 10_000_000})

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from torch_geometric.data import Data
 
 from torsor_pyg import models, nn, transforms
 from torsor_pyg.groups import get_group
@@ -54,6 +55,19 @@ def diffuse(layer):
     return layer(numbers(mesh.num_nodes, 2), mesh)
 
 
+def triangle(group):
+    """Three nodes, whose edges do not agree. It gives ``edge_index``, ``edge_psi`` and the cycles."""
+    found = get_group(group)
+    matrices = found.project(numbers(3, found.dim, found.dim).double()).float()
+    edge_index = torch.tensor([[0, 1, 2, 1, 2, 0], [1, 2, 0, 0, 1, 2]])
+    return edge_index, torch.cat([matrices, found.inverse(matrices)]), torch.tensor([[0, 1, 2], [5, 4, 3]])
+
+
+def on_poses(model):
+    edge_index, edge_psi, _ = triangle("SE3")
+    return model(Data(edge_index=edge_index, edge_psi=edge_psi, group="SE3", num_nodes=3))
+
+
 FULL = {"root_weight": True, "bias": True}
 LAYERS = {
     "TorsorConv": (lambda: nn.TorsorConv(O3, "1x0e+3x1o+2x2e", **FULL), on_edges("SO3")),
@@ -96,8 +110,11 @@ LAYERS = {
     "RotationDensity": (lambda: nn.RotationDensity(O3, degree=2), lambda layer: layer(numbers(3, 16))),
     "Diffusion": (lambda: nn.Diffusion("SO2:2x0"), diffuse),
     "TorsorUNet": (lambda: models.TorsorUNet("SO2:1x0", "SO2:2x0", hidden=SO2, levels=1), on_surface),
+    "CycleConv": (lambda: nn.CycleConv(O3, O3), lambda layer: layer(numbers(6, 16), *triangle("SO3"), 3)[0]),
+    "EdgeJudge": (lambda: models.EdgeJudge("SE3", **SMALL), on_poses),
 }
 STATELESS = {
+    "Holonomy": lambda: nn.Holonomy("0e+1e"),
     "AlignedTripletLoss": lambda: nn.AlignedTripletLoss(O3),
     "CoarsePool": lambda: nn.CoarsePool(O3),
     "CoarseUnpool": lambda: nn.CoarseUnpool(O3),

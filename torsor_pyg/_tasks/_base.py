@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from .._options import choose
+from .._options import MOST_CHANNELS, MOST_LAYERS, choose
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
@@ -253,6 +253,8 @@ def bad_counts(config: RunConfig, **least: int) -> Iterator[str]:
     for name, bound in least.items():
         if not isinstance(value := getattr(config, name), int) or not bound <= value < 2**32:
             yield f"{name} must be a Python int of {bound} or more, got {value!r}."
+        elif value > (most := {"hidden_channels": MOST_CHANNELS, "num_layers": MOST_LAYERS}.get(name, value)):
+            yield f"{name} may be {most} at most, got {value}."
 
 
 def task_for_flags(flags: Mapping[str, Any]) -> type[Task] | None:

@@ -12,6 +12,7 @@ import torch
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
+from .._files import user_path
 from ..datasets import Recipe, Source, find_objects, make_recipe
 from ._base import Trained, task_of
 from ._view_task import ViewTask
@@ -21,7 +22,7 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 def each_path(paths: Paths) -> list[Path]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [Path(path).expanduser() for path in given]
+    return [user_path(path) for path in given]
 
 
 def recipe_for(checkpoint: object) -> Recipe:

@@ -17,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = vars(make_parser().parse_args(argv))
     try:
+        if "" in (sys.argv[1:] if argv is None else argv):
+            raise ValueError("An argument is empty, as from a variable that is not set. Fill it in, or leave it out.")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             options.pop("command")(**options)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .._files import Changed, user_path
 from .._options import check_count
 from ._output import print_rows, printable, short
 
@@ -15,7 +16,7 @@ def demo(out: str | None = None, seed: int = 0) -> None:
     """Learn to name made-up shapes and to stand them upright, with no download."""
     from . import _demo
 
-    _demo.demo(Path(out).expanduser() if out else _demo.new_folder(), seed)
+    _demo.demo(user_path(out) if out else _demo.new_folder(), seed)
 
 
 def train(
@@ -26,7 +27,7 @@ def train(
     from ..datasets import ModelNetMultiView, locate_modelnet
     from ..train import train_run
 
-    tree = Path(root).expanduser().absolute()
+    tree = user_path(root).absolute()
     task = task_for_flags(options) or Classification
     options.pop(task.flag or "", None)
     download = options.pop("download", None) if task is Classification else None
@@ -115,37 +116,42 @@ def retrieve(
     from .. import inference
 
     check_count("--top", top)
-    in_place = folder is None and bool(add or remove) and not save_index
-    if in_place:
+    if folder is None and (add or remove) and not save_index:
         save_index = model
     if not queries and (plot or align or not save_index):
         raise ValueError("Give --query with an object to look for, or only --save-index with a file to write.")
-    if missing := [query for query in queries if not Path(query).expanduser().exists()]:
+    if missing := [query for query in queries if not user_path(query).exists()]:
         raise ValueError(f"There is no query {missing[0]}. Check the path.")
     draw = _drawer(plot, "plot_retrieval")
-    stamp = _stamp(model)
-    with _launched(accelerator) as (device, rank):
-        options = {"progress": not rank, "skip_bad": skip_bad, "distributed": rank is not None}
-        if folder is None:
-            index = inference.Index.load(model, device=device)
-        else:
-            index = inference.Index.build(inference.Checkpoint.load(model, device=device), folder, **options)
-        removed = index.remove(remove) if remove else []
-        added = index.add(add, **options) if add else []
-    if rank:
-        return
-    if in_place and _stamp(model) != stamp:
-        raise ValueError(f"Another command changed {model} meanwhile, so nothing was saved. Run this one again.")
-    if save_index:
-        index.save(save_index)
-    if not queries:
+    while True:
+        with _launched(accelerator) as (device, rank):
+            options = {"progress": not rank, "skip_bad": skip_bad, "distributed": rank is not None}
+            if folder is None:
+                index = inference.Index.load(model, device=device)
+            else:
+                index = inference.Index.build(inference.Checkpoint.load(model, device=device), folder, **options)
+            removed = index.remove(remove) if remove else []
+            added = index.add(add, **options) if add else []
+        if rank:
+            return
+
+        # Saving comes after all else that can fail, so that an error leaves the index as it was.
+        found = index.search(queries, top, skip_bad=skip_bad) if queries else {}
+        alignments = inference.align(index.checkpoint, found) if align else None
+        draw(found)
+        try:
+            if save_index:
+                index.save(save_index)
+            break
+        except Changed:  # Another command was first. This one's edits are made again, on top of its.
+            if rank is not None:
+                raise
+
+    if queries:
+        _print_matches(found, alignments, form)
+    else:
         changes = f" ({len(added)} new or changed, {len(removed)} removed)" * bool(add or remove)
         print(f"Indexed {len(index.paths)} objects in {save_index}{changes}")
-        return
-
-    found = index.search(queries, top, skip_bad=skip_bad)
-    _print_matches(found, inference.align(index.checkpoint, found) if align else None, form)
-    draw(found)
 
 
 @contextmanager
@@ -162,12 +168,6 @@ def _launched(accelerator: str) -> Iterator[tuple[str, int | None]]:
         yield f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else accelerator, distributed.get_rank()
     finally:
         distributed.destroy_process_group()
-
-
-def _stamp(file: str) -> tuple[int, int] | None:
-    """What any saving of the file changes."""
-    path = Path(file).expanduser()
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def _print_matches(found: dict[Path, dict[Path, float]], alignments: dict[Path, Any] | None, form: str) -> None:
@@ -199,14 +199,14 @@ def orient(
 
     draw = _drawer(plot, "plot_orientations")
     if out is not None:
-        check_destination(Path(out).expanduser())
+        check_destination(user_path(out))
     checkpoint = inference.Checkpoint.load(run, device=accelerator)
     if out is not None or plot:
         require_meshes(checkpoint, "--plot" if out is None else "--out")
     found = inference.orient(checkpoint, paths, progress=True, skip_bad=skip_bad)
     if out is not None:
         rotations = {path: rotation for path, (rotation, _) in found.items()}
-        write_turned(rotations, [Path(path).expanduser() for path in paths], Path(out).expanduser())
+        write_turned(rotations, [user_path(path) for path in paths], user_path(out))
     has_cameras = any(isinstance(each, inference.Viewpoint) for each in found.values())
     rows = []
     for path, orientation in found.items():
@@ -241,9 +241,9 @@ def sync(file: str, out: str | None = None, plot: str | None = None, worst: int 
     from ._pose_graph import Options, describe_solution, solve_file, worst_edges, write_solution
 
     check_count("--worst", worst, 0)
-    source = Path(file).expanduser()
+    source = user_path(file)
     draw = _drawer(plot, "plot_frustration")
-    if out and Path(out).expanduser().resolve() == source.resolve():
+    if out and user_path(out).resolve() == source.resolve():
         raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
     data, result = solve_file(source, Options(**options))
     print(*describe_solution(data, result, Options(**options)), sep="\n")
@@ -251,7 +251,7 @@ def sync(file: str, out: str | None = None, plot: str | None = None, worst: int 
         print("Worst edges:")
         print_rows(rows)
     if out:
-        write_solution(source, Path(out).expanduser(), data, result)
+        write_solution(source, user_path(out), data, result)
     print(f"Graph written to {out}" if out else "To keep the poses, add --out FILE.")
     kept = result.weights > 0
     assert result.translation_residuals is not None
@@ -277,5 +277,5 @@ def _drawer(path: str | None, name: str) -> Callable[..., None]:
     from .. import plot
     from ..plot import saver
 
-    save = saver(Path(path).expanduser())
+    save = saver(user_path(path))
     return lambda *args, **kwargs: save(getattr(plot, name)(*args, **kwargs))

@@ -2,13 +2,13 @@
 
 import platform
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch_geometric
 
 from .. import __version__
+from .._files import user_path
 from ..inference import Checkpoint, RunFolder, checkpoint_content
 from ..models import built_in_models, model_options
 from ..ops import describe_cpu
@@ -39,5 +39,5 @@ def describe_run(path: str) -> dict[str, Any]:
         **({"encoder": content["encoder"]["name"]} if content.get("encoder") else {}),
         "classes": ", ".join(checkpoint.classes),
         **checkpoint.views,
-        **(run.read_metrics() if Path(path).expanduser().is_dir() and run.metrics.exists() else {}),
+        **(run.read_metrics() if user_path(path).is_dir() and run.metrics.exists() else {}),
     }

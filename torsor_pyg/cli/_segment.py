@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._files import user_path
 from ._output import print_rows, short
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ def segment(
     if plot is not None:
         from ..plot import plot_segmentation, saver
 
-        save = saver(Path(plot).expanduser())
-    folder = None if out is None else Path(out).expanduser()
+        save = saver(user_path(plot))
+    folder = None if out is None else user_path(out)
     if folder is not None and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ValueError(f"{folder} is not an empty folder, and coloured copies overwrite nothing. Name a new one.")
     checkpoint = inference.Checkpoint.load(run, device=accelerator)
@@ -37,7 +38,7 @@ def segment(
     classes = checkpoint.classes
     names = [int(name) for name in classes] if all(name.isdecimal() for name in classes) else classes
     if folder is not None:
-        _write_coloured(found, names, [Path(path).expanduser() for path in paths], folder)
+        _write_coloured(found, names, [user_path(path) for path in paths], folder)
 
     rows = []
     for path, parts in found.items():

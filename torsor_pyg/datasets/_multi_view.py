@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
+from .._files import user_path
 from ._cache import Cache, Records
 from ._find import find_objects
 from ._recipe import Recipe
@@ -45,7 +46,7 @@ class MultiView(Dataset):
         pre_filter: Callable[[Data], bool] | None = None,
         log: bool = True,
     ) -> None:
-        root = Path(root).expanduser()
+        root = user_path(root)
         super().__init__(str(root), transform, pre_transform, pre_filter, log)
         if train not in (True, False, None):
             raise ValueError(f"train must be True or False, or None for every object, got {train!r}.")
@@ -65,7 +66,7 @@ class MultiView(Dataset):
         self._draws = draws
         self._basis = basis
 
-        self._cache = Cache(Path(self.processed_dir if cache_dir is None else cache_dir).expanduser(), sources)
+        self._cache = Cache(user_path(self.processed_dir if cache_dir is None else cache_dir), sources)
         types = list(map(recipe.record, sources))
         self._views = self._build(recipe.settings, types, lambda index: recipe.make(sources[index]), "Views")
         self._features: Records | None = None

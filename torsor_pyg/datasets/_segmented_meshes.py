@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data, Dataset
 
+from .._files import user_path
 from .._options import check_count
 from ..io import LABEL_PROPERTIES, LABEL_SUFFIXES, Element, Labels, read_arrays, read_labels
 from ._sources import Source, entries
@@ -74,7 +75,7 @@ class SegmentedMeshes(Dataset):
         log: bool = True,
     ) -> None:
         check_count("modes", modes, 2)
-        folder = Path(root).expanduser()
+        folder = user_path(root)
         if folder.is_file():
             raise ValueError(f"{folder} is a file. Give the folder of meshes and labels.")
         super().__init__(str(folder), transform, log=log)
@@ -93,7 +94,7 @@ class SegmentedMeshes(Dataset):
                 "No model can get them right.",
                 stacklevel=2,
             )
-        cache = folder / "processed" if cache_dir is None else Path(cache_dir).expanduser()
+        cache = folder / "processed" if cache_dir is None else user_path(cache_dir)
         self._cache = SurfaceCache(cache, [mesh.path for mesh in self._meshes], modes, log=log)
 
     @property

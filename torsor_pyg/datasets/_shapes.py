@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import trimesh
 from trimesh import creation
+
+from .._files import user_path
 
 # Draws a number between two bounds.
 Uniform = Callable[[float, float], float]
@@ -85,7 +86,7 @@ def write_shapes(root: str | os.PathLike[str], train: int, test: int, seed: int 
         ...     sorted(path.name for path in Path(root, "mug").glob("*/*"))
         ['mug_test_000.off', 'mug_train_000.off', 'mug_train_001.off']
     """
-    root = Path(root).expanduser()
+    root = user_path(root)
     rng = np.random.default_rng(seed)
     for (name, build), (split, count) in product(SHAPES.items(), (("train", train), ("test", test))):
         (root / name / split).mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from .._files import user_path
 from .._tasks import Paths, Trained, find_task, task_of
 from ._sharing import choose_device
 from ._stored import load_stored, save_stored
@@ -33,7 +34,7 @@ class Checkpoint(Trained):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically. It holds only tensors and plain values."""
-        save_stored(Path(path).expanduser(), "checkpoint", VERSION, checkpoint_content(self))
+        save_stored(user_path(path), "checkpoint", VERSION, checkpoint_content(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Self:
@@ -43,7 +44,7 @@ class Checkpoint(Trained):
             path: The file or the folder. If the model is your own, import the file that defines it first.
             device: Where the model runs. ``"auto"`` is an NVIDIA GPU where there is one.
         """
-        path = Path(path).expanduser()
+        path = user_path(path)
         advice = f"Give the folder of a finished `torsor train`, or its {FILE_NAME}. To finish one, run it again."
         return cls._of(load_stored(path / FILE_NAME if path.is_dir() else path, "checkpoint", VERSION, advice), device)
 

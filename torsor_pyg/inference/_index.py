@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from .._files import hash_files
+from .._files import Changed, hash_files, locked, user_path
 from .._options import check_count
 from .._tasks import Objects, Paths, each_path, outputs, refuse_unreadable
 from ..datasets import Source
@@ -18,6 +18,7 @@ from ._sharing import own_share, together
 from ._stored import load_stored, save_stored
 
 VERSION = 2
+_PATIENCE = 600  # Seconds to wait while another process saves.
 
 
 class _Entry(NamedTuple):
@@ -50,6 +51,9 @@ class Index:
     paths: list[Path]
     descriptors: Tensor
     hashes: dict[Path, str] | None = None
+
+    def __post_init__(self) -> None:
+        self._seen: dict[Path, str] = {}  # The hash of each file as this index loaded or saved it.
 
     def __repr__(self) -> str:
         return f"Index({len(self.paths)} objects)"
@@ -152,26 +156,45 @@ class Index:
         return results
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically. It replaces an index, but no other file."""
-        if (path := Path(path).expanduser()).exists():
-            load_stored(path, "index", VERSION, "Saving would overwrite it, so name another file.")
+        """Write one file, atomically. It replaces an index, but no other file.
+
+        Raises:
+            ValueError: This index was loaded from that file, and another process has saved it since.
+        """
+        path = user_path(path).resolve()
         content = {
             "checkpoint": checkpoint_content(self.checkpoint),
             "paths": list(map(str, self.paths)),
             "descriptors": self.descriptors,
             "hashes": [(self.hashes or {}).get(each, "") for each in self.paths],
         }
-        save_stored(path, "index", VERSION, content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_name(f".{path.name}.lock"), f"Another process is still saving {path}.", _PATIENCE):
+            if path.is_file() and self._seen.get(path) not in (None, hash_files((path,))):
+                raise Changed(f"Another process changed {path} meanwhile, so nothing was saved. Load it again.")
+            if path.exists():
+                load_stored(path, "index", VERSION, "Saving would overwrite it, so name another file.")
+            save_stored(path, "index", VERSION, content)
+            self._seen[path] = hash_files((path,))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Self:
         """Read an index. The objects need not be where they were. ``device`` is as for `Checkpoint.load`."""
         advice = "Give a saved index or, to `torsor retrieve`, a run and then the folder to search."
-        content = load_stored(Path(path).expanduser(), "index", VERSION, advice)
+        path = user_path(path)
+        seen = hash_files((path,)) if path.is_file() else ""  # First, so that a change between the two reads shows.
+        content = load_stored(path, "index", VERSION, advice)
         checkpoint = Checkpoint._of(content["checkpoint"], device)
         paths = list(map(Path, content["paths"]))
         hashes = dict(zip(paths, content["hashes"], strict=True)) if content["version"] >= 2 else None
-        return cls(checkpoint, paths, content["descriptors"], hashes)
+        descriptors = content["descriptors"]
+        if len(descriptors) != len(paths) or not (descriptors.norm(dim=1) < 1.01).all():
+            raise ValueError(
+                f"{path} is damaged: its descriptors are not one unit vector for each object. Build it again."
+            )
+        index = cls(checkpoint, paths, descriptors, hashes)
+        index._seen[path.resolve()] = seen
+        return index
 
 
 def normal_path(path: Path) -> Path:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._files import user_path
 from .._tasks import Objects, Orienting, Paths, describe, outputs, require_meshes
 from ..nn import RotationDensity
 from ._checkpoint import Checkpoint
@@ -99,7 +100,7 @@ def align(checkpoint: Checkpoint, matches: Mapping[Path, Iterable[Path]]) -> dic
     wanted = {Path(query): list(map(Path, found)) for query, found in matches.items()}
     files = list(dict.fromkeys(path for query, found in wanted.items() for path in (query, *found)))
     for path in files:
-        if not path.expanduser().is_file():
+        if not user_path(path).is_file():
             raise ValueError(f"Alignment reads the meshes, but there is no file {path}. Restore it, or leave it out.")
     if not files:
         return {}
@@ -108,9 +109,9 @@ def align(checkpoint: Checkpoint, matches: Mapping[Path, Iterable[Path]]) -> dic
 
     results: dict[Path, dict[Path, Alignment]] = {query: {} for query in wanted}
     for query, found in wanted.items():
-        moving = Surface.read(query.expanduser())
+        moving = Surface.read(user_path(query))
         for path in found:
-            guesses = described.guess_rotations(rows[query.expanduser()], rows[path.expanduser()])
-            rotation, distance = best_fit(moving, Surface.read(path.expanduser()), guesses)
+            guesses = described.guess_rotations(rows[user_path(query)], rows[user_path(path)])
+            rotation, distance = best_fit(moving, Surface.read(user_path(path)), guesses)
             results[query][path] = Alignment(torch.tensor(rotation), distance)
     return results

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._files import replacing
+from .._files import replacing, user_path
 from ._checkpoint import FILE_NAME
 from ._stored import check_version, load_plain
 
@@ -24,7 +24,7 @@ class RunFolder:
     """The files of a run, given the folder or one of them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path).expanduser()
+        path = user_path(path)
         self.path = path.parent if path.is_file() else path
         self.config = self.path / "config.json"
         self.model = self.path / FILE_NAME

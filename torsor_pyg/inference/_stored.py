@@ -2,12 +2,24 @@
 
 import pickle
 import struct
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._files import replacing
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    pickle.UnpicklingError,
+    struct.error,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    ValueError,
+    OSError,
+)
 
 
 def save_stored(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
@@ -33,8 +45,11 @@ def load_plain(path: Path) -> dict[str, Any]:
     """What a file holds, or nothing if it is damaged or holds more than tensors and plain values."""
     with path.open("rb") as file:
         try:
+            if zipfile.ZipFile(file).testzip() is not None:  # torch writes checksums, but does not read them.
+                return {}
+            file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, struct.error, RuntimeError, EOFError, LookupError, ValueError, OSError):
+        except _DAMAGE:
             return {}
     return content if isinstance(content, dict) else {}
 

@@ -32,7 +32,7 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
 
     Args:
         path: The file.
-        dtype: That of ``pos``. The default is torch's, with a warning if it is too coarse for the mesh.
+        dtype: That of ``pos``. The default is torch's. A mesh that this would deform, far from the origin, is refused.
 
     Returns:
         ``pos`` of shape ``[N, 3]`` and, unless the file is a point cloud, ``face`` of shape ``[3, F]``. A PLY cloud
@@ -56,9 +56,7 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
         pos, face = read_arrays(Path(path))
     data = Data(pos=torch.tensor(pos, dtype=dtype or torch.get_default_dtype()))
     if dtype is None and abs(data.pos.double().numpy() - pos).max() > 1e-4 * np.ptp(pos, axis=0).max() > 0:
-        warnings.warn(
-            f"{path} lies too far from the origin for {data.pos.dtype}. Pass dtype=torch.float64.", stacklevel=2
-        )
+        raise ValueError(f"{path} lies too far from the origin for {data.pos.dtype}. Pass dtype=torch.float64.")
     if len(face):
         data.face = torch.tensor(face.T).contiguous()
     if normal is not None:

@@ -9,7 +9,7 @@ import numpy as np
 import trimesh
 from torch_geometric.data import Data
 
-from .._files import replacing
+from .._files import replacing, user_path
 
 _EXACT = "%.17g %.17g %.17g"
 _PLY_TYPES = {"<f8": "double", "<i4": "int", "|u1": "uchar"}
@@ -30,7 +30,7 @@ def write_mesh(path: str | os.PathLike[str], mesh: Data) -> None:
     face = pos.new_zeros(3, 0).long() if face is None else face
     if face.dim() != 2 or len(face) != 3 or face.is_floating_point() or ((face < 0) | (face >= len(pos))).any():
         raise ValueError(f"mesh.face must hold triangles, shape [3, F], of vertex numbers below {len(pos)}.")
-    write_arrays(Path(path).expanduser(), pos.detach().cpu().double().numpy(), face.cpu().long().T.numpy())
+    write_arrays(user_path(path), pos.detach().cpu().double().numpy(), face.cpu().long().T.numpy())
 
 
 def write_arrays(path: Path, pos: np.ndarray, face: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from lightning.pytorch.loggers import Logger
 
+from .._files import user_path
 from .._tasks import RunConfig, Share, TrainConfig, in_evaluation
 from ..inference import Checkpoint, checkpoint_content, together
 from ._folder import claim, settings_of
@@ -67,9 +68,9 @@ def train_run(
 ) -> tuple[dict[str, float], Path | None]:
     """`fit`, which finds a folder under ``runs`` if ``out`` is None. The process that wrote it also returns it."""
     start = time.perf_counter()
-    root = Path(root).expanduser().absolute()
-    out = None if out is None else Path(out).expanduser()
-    cache = None if cache_dir is None else str(Path(cache_dir).expanduser().absolute())
+    root = user_path(root).absolute()
+    out = None if out is None else user_path(out)
+    cache = None if cache_dir is None else str(user_path(cache_dir).absolute())
     processes = find_processes()
     progress = progress and processes.is_first
     trainer = make_trainer(config, processes, logger=logger, progress=progress)

@@ -1,6 +1,5 @@
 """Choosing the folder of a run, and keeping it from other runs."""
 
-import errno
 import itertools
 import json
 from collections.abc import Iterator
@@ -9,20 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from .._files import Busy, locked
 from .._tasks import RunConfig
 from ..inference import RunFolder
 
-_LOCK = ".lock"
-_MARK = ".claimed"  # Stands in for the lock on a disk that has none.
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 # These decide how a run is computed and not what it is, so it may resume with others.
 _FREE_TO_CHANGE = ("accelerator", "compile")
-
-
-class _Taken(ValueError):
-    """Training into a folder would overwrite something."""
 
 
 def settings_of(config: RunConfig) -> dict[str, Any]:
@@ -45,7 +36,7 @@ def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[tuple[Run
                 _inspect(path, root, config, named=out is not None)  # So that no lock is left in another run's folder.
                 _lock(path, held)
                 defaults = _inspect(path, root, config, named=out is not None)
-            except _Taken:
+            except Busy:
                 if out is None:
                     continue
                 raise
@@ -54,43 +45,30 @@ def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[tuple[Run
 
 
 def _lock(path: Path, held: ExitStack) -> None:
-    """Lock the folder until ``held`` closes. The system releases a killed process's lock."""
+    """Lock the folder until ``held`` closes."""
     for folder in reversed([folder for folder in (path, *path.parents) if not folder.exists()]):
         folder.mkdir(exist_ok=True)
-        held.callback(_tidy, folder)
+        held.callback(_remove_if_empty, folder)
     busy = f"Another process is training into {path} now. Wait for it to end, or choose another folder."
-    try:
-        held.enter_context(filelock.FileLock(path / _LOCK, timeout=0))
-    except filelock.Timeout:
-        raise _Taken(busy) from None
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
-        _tidy(path / _LOCK)
-        try:
-            held.enter_context(filelock.SoftFileLock(path / _MARK, timeout=0))
-        except filelock.Timeout:
-            raise _Taken(f"{busy} This disk has no locks, so if it was killed, remove {path / _MARK}.") from None
-    held.callback(_tidy, path / _LOCK)
+    held.enter_context(locked(path / ".lock", busy))
 
 
-def _tidy(path: Path) -> None:
-    """Remove the lock, or a folder that was made for the run and has stayed empty."""
+def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
-        path.rmdir() if path.is_dir() else path.unlink()
+        folder.rmdir()
 
 
 def _inspect(path: Path, root: Path, config: RunConfig, *, named: bool) -> dict[str, Any]:
     """The run's own defaults, if the folder will do. ``named`` says that the user chose it."""
     if path.exists() and not path.is_dir():
-        raise _Taken(f"{path} is a file. Give a folder for the run.")
+        raise Busy(f"{path} is a file. Give a folder for the run.")
     run = RunFolder(path)
     taken = [file for file in (run.metrics, run.config, run.model, run.resume, run.curves) if file.exists()]
     if not taken:
         return {}
     if taken[0] != run.config:
         held = "finished run" if taken[:2] == [run.metrics, run.config] else taken[0].name
-        raise _Taken(f"{path} already holds a {held}. Choose another folder, or remove that one.")
+        raise Busy(f"{path} already holds a {held}. Choose another folder, or remove that one.")
 
     usual: dict[str, Any] = {name: getattr(type(config), name, None) for name in vars(config)}
     try:
@@ -105,9 +83,9 @@ def _inspect(path: Path, root: Path, config: RunConfig, *, named: bool) -> dict[
         if not (named and run.resume.exists() and "fingerprints" in run.read_resume()):
             wanted["root"] = str(root)
     except ValueError as error:
-        raise _Taken(str(error)) from None
+        raise Busy(str(error)) from None
     changed = [key for key, value in wanted.items() if saved.get(key) != value and key not in _FREE_TO_CHANGE]
     if changed:
         theirs = ", ".join(f"{key}={saved.get(key)!r}" for key in changed)
-        raise _Taken(f"{path} holds an unfinished run with {theirs}. Repeat that to resume, or use another folder.")
+        raise Busy(f"{path} holds an unfinished run with {theirs}. Repeat that to resume, or use another folder.")
     return defaults
