@@ -77,6 +77,19 @@ def test_each_graph_of_a_batch_has_its_own_unit():
     assert relative_error(model(Batch.from_data_list(graphs)), torch.cat([model(data) for data in graphs])) < 1e-6
 
 
+def test_the_weights_keep_their_order_where_no_edge_is_likely_to_be_precise():
+    graphs = [dense_graph(nodes=5), dense_graph(nodes=6)]
+    for data in graphs:
+        data.edge_translation_weight = torch.full((data.num_edges,), 3.0)
+    model = EdgeJudge("SE3", num_layers=1).double()
+    torch.nn.init.constant_(model.head.bias, -30)
+    for data, weighed in zip(graphs, model.weigh(Batch.from_data_list(graphs)).to_data_list(), strict=True):
+        logits = model(data)[:, 1]
+        assert "edge_weight" not in data
+        assert relative_error(weighed.edge_weight, (6 * (logits - logits.max())).exp()) < 1e-6
+        assert torch.allclose(weighed.edge_translation_weight, 3 * weighed.edge_weight)
+
+
 def test_a_model_of_rotations_reads_those_of_whole_poses():
     data = dense_graph()
     model = EdgeJudge("SO3", num_layers=1).double()

@@ -7,15 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Batch, Data
+from torch_geometric.utils import scatter
 
 from .._graphs import EdgeSet, Measurements, Potential, check_frames
 from .._options import check_count
-from .._precision import cast_like, working_dtype
+from .._precision import cast_like, working_dtype, working_precision
 from ..groups import get_group, refine
 from ._triangles import Triangles
 
 _GROUPS = ("SO2", "SO3", "SE2", "SE3")
 _VOICES = 16
+# Many doubtful edges that agree must not outvote one that is surely precise. So the weights are steep.
+_DECISIVE = 1  # The column of the output that gives them.
+_SHARPNESS = 6
 _LEAST_WEIGHT = 1e-9  # The solver needs some weight on every edge that holds the graph together.
 
 
@@ -129,12 +133,17 @@ class EdgeJudge(nn.Module):
 
     @torch.no_grad()
     def weigh(self, data: Data) -> Data:
-        """A copy of the graph for ``synchronize(robust=True)``, whose weights are multiplied by the network's trust."""
-        trust = cast_like(self(data)[:, 1], data.edge_psi).sigmoid().pow(6).clamp_min(_LEAST_WEIGHT)
+        """A copy of the graph for ``synchronize(robust=True)``, whose weights are multiplied by the network's trust.
+
+        That is the sixth power of the chance that an edge is within 2.5°, over the best such in its graph.
+        """
+        trust = _SHARPNESS * F.logsigmoid(cast_like(self(data)[:, _DECISIVE], working_precision(data.edge_psi[:0])))
+        graph = _graph_of_edges(data, data.edge_index[0]).to(trust.device)
+        trust = (trust - scatter(trust, graph, reduce="max")[graph]).exp().clamp_min(_LEAST_WEIGHT)
+
         weighed = copy.copy(data)
-        weighed.edge_weight = trust * data.get("edge_weight", 1)
-        if "edge_translation_weight" in data:
-            weighed.edge_translation_weight = trust * data.edge_translation_weight
+        names = ["edge_weight"] + ["edge_translation_weight"] * ("edge_translation_weight" in data)
+        EdgeSet.of(weighed).set({name: trust * data.get(name, 1) for name in names})
         return weighed
 
     def _read(self, data: Data) -> Evidence:
@@ -153,8 +162,7 @@ class EdgeJudge(nn.Module):
         if self._reads_poses and len(shifts) and not shifts.any():
             raise ValueError("This model reads whole poses, but the graph has no translations. Train one on rotations.")
 
-        graph = data.batch.cpu()[edges.u] if isinstance(data, Batch) else torch.zeros_like(edges.u)
-        unit = _units(shifts.norm(dim=1), graph)
+        unit = _units(shifts.norm(dim=1), _graph_of_edges(data, edges.u))
         shifts = shifts / unit[:, None]
         triangles = Triangles.of(edges, turns, shifts, self.options["limit"])
         counts = triangles.edges[:, 0].bincount(minlength=len(psi)).double()
@@ -212,6 +220,10 @@ class EdgeJudge(nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.group.name)
+
+
+def _graph_of_edges(data: Data, sources: Tensor) -> Tensor:
+    return data.batch.to(sources.device)[sources] if isinstance(data, Batch) else torch.zeros_like(sources).long()
 
 
 def _units(lengths: Tensor, graph: Tensor) -> Tensor:
