@@ -93,6 +93,11 @@ def test_repeated_points_change_no_area_and_add_no_edges_among_the_others():
     torch.testing.assert_close(eigenvalues(heaped), eigenvalues(once))
 
 
+def test_an_outlier_claims_little_of_a_clouds_area():
+    data = SurfaceLaplacian(modes=0)(Data(pos=torch.cat([sphere(2).pos, torch.tensor([[20.0, 0, 0]])])))
+    assert float(data.area.sum()) == pytest.approx(4 * math.pi, rel=0.1)
+
+
 @pytest.mark.parametrize("rolled", [False, True])
 def test_a_grid_of_points_has_its_area_in_any_pose(rolled):
     u, v = torch.cartesian_prod(torch.linspace(0, 1, 16), torch.linspace(0, 1, 11)).T

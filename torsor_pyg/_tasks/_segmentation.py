@@ -44,8 +44,8 @@ class SegmentConfig(RunConfig):
     num_layers: int = 4
     model_options: Mapping[str, Any] = field(default_factory=dict)
     modes: int = 96
-    stretch: float = 0.1
-    jitter: float = 0.15
+    stretch: float = 0.2
+    jitter: float = 0.3
     step_vertices: int = 2048
 
 

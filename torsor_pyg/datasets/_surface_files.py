@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
 from .._files import hash_files, replacing
-from ..io import PARSERS, read_mesh
+from ..io import PARSERS, read_arrays, read_mesh
 from ..transforms import PrepareSurface, weld
 from ._sources import walk
 
 # Raise this when the same file would give another surface.
 VERSION = 1
+_SELF_CONTAINED = (".off", ".obj", ".ply", ".stl")
 
 
 def find_meshes(root: Path) -> list[Path]:
@@ -55,7 +57,7 @@ def _in_float32(values: Tensor) -> Tensor:
 
 
 class SurfaceCache:
-    """A file for each prepared mesh, named by a hash of the mesh's bytes, which appears by an atomic rename.
+    """A file for each prepared mesh, named by a hash of its content, which appears by an atomic rename.
 
     So none is ever stale or half written, and a killed build resumes.
     """
@@ -63,7 +65,7 @@ class SurfaceCache:
     def __init__(self, folder: Path, paths: Sequence[Path], modes: int, *, log: bool) -> None:
         self._paths = paths
         self._modes = modes
-        self._hashes = [hash_files((path,)) for path in paths]
+        self._hashes = list(map(_content, paths))
         folder = folder.resolve() / f"surfaces-v{VERSION}-{modes}"
         self._files = [folder / f"{key}{path.suffix.lower()}.pt" for key, path in zip(self._hashes, paths, strict=True)]
         missing = [index for index, file in enumerate(self._files) if not file.exists()]
@@ -86,7 +88,7 @@ class SurfaceCache:
     def _write(self, index: int) -> None:
         path = self._paths[index]
         surface = prepare_file(path, self._modes)
-        if hash_files((path,)) != self._hashes[index]:
+        if _content(path) != self._hashes[index]:
             raise ValueError(f"{path} changed while it was being read. Start again.")
         with replacing(self._files[index]) as file:
             torch.save(surface.to_dict(), file)
@@ -99,6 +101,13 @@ class SurfaceCache:
             self._write(index)
             content = _map(self._files[index])
         return Data.from_dict(content | {"laplacian": dict(content["laplacian"])})
+
+
+def _content(path: Path) -> str:
+    """A hash of the file or, in a format that can refer to other files, of what is read from it."""
+    if path.suffix.lower() in _SELF_CONTAINED:
+        return hash_files((path,))
+    return xxhash.xxh3_128_hexdigest(b"".join(array.tobytes() for array in read_arrays(path)))
 
 
 @functools.lru_cache(maxsize=20_000)  # Linux allows a process 65,530 maps.

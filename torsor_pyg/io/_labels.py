@@ -77,7 +77,8 @@ def _entries(content: bytes) -> list[str]:
     if words == {lines[0]} != distinct and lines.count(lines[0]) == 1:  # A heading, above numbers.
         lines = lines[1:]
     elif words and words != distinct - {line for line in distinct if line.strip('"').startswith("-")}:
-        raise ValueError(f"it mixes numbers and words, such as {min(words)[:40]!r}. Use one or the other.")
+        last = next(line for line in reversed(lines) if line in words)
+        raise ValueError(f"it mixes numbers and words, such as {last[:40]!r}. Use one or the other.")
     return [line.strip('"') for line in lines]
 
 

@@ -23,6 +23,8 @@ def cloud_laplacian(points: np.ndarray, axes: np.ndarray) -> tuple[sparse.csr_ar
     # A point at a tip, or on a wire, has no closed cell. It holds on to its nearest neighbours.
     is_loose = weight.sum(1, keepdims=True) < 0.1
     weight = np.where(is_loose, 0.5 * (2 - distance / distance[:, :1]).clip(0), weight)
+    # An outlier lies far beyond its neighbours' own neighbours, and would claim a huge area.
+    weight *= (2 * distance[near, -1] / distance).clip(max=1) ** 4
     weight[weight < 1e-9] = 0
 
     own = np.arange(count).repeat(near.shape[1])

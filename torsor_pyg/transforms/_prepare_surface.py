@@ -40,8 +40,8 @@ class PrepareSurface(Transform):
         >>> import torch
         >>> ball = torch.nn.functional.normalize(torch.randn(200, 3))
         >>> cloud = PrepareSurface("SO2:1x1", modes=8)(Data(pos=ball))
-        >>> cloud.group, cloud.modes_irreps
-        ('SO2', 'SO2:8x0+8x1')
+        >>> cloud.group, cloud.slopes_irreps
+        ('SO2', 'SO2:8x1')
     """
 
     def __init__(self, irreps: RepLike | None = None, *, modes: int = 96) -> None:

@@ -1,0 +1,1 @@
+"""`HeatNet` on bodies and RNA, on fields with holes, and at scale."""
