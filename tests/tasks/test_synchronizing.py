@@ -69,8 +69,15 @@ def test_a_short_run_learns_to_find_the_outliers(tmp_path, capsys, group, flags)
 def test_a_trajectory_is_solved_without_the_model(tmp_path):
     Checkpoint(EdgeJudge("SE3"), [], {}).save(tmp_path / "model.pt")
     ring = read_g2o(write_ring(tmp_path / "ring.g2o"), poses=True)
-    with pytest.warns(UserWarning, match="solved without the model"):
+    with pytest.warns(UserWarning, match="lie on no triangle"):
         assert weigh_edges(tmp_path / "model.pt", ring) is ring
+
+    drive = dense_graph(nodes=30, outliers=0, noise=0)
+    drive = drive.edge_subgraph((drive.edge_index[0] - drive.edge_index[1]).abs() <= 2)
+    drive.edge_psi = torch.eye(4).double().repeat(drive.num_edges, 1, 1)
+    drive.edge_psi[:, 0, 3] = drive.edge_index[1] - drive.edge_index[0]
+    with pytest.warns(UserWarning, match="is a trajectory"):
+        assert weigh_edges(tmp_path / "model.pt", drive) is drive
 
 
 def test_another_tasks_model_is_refused(tmp_path):
