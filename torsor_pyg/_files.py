@@ -128,9 +128,7 @@ class _WatchedFile(io.FileIO):
 @contextmanager
 def locked(path: Path, busy: str, timeout: float = 0) -> Iterator[None]:
     """Hold the lock of that name, or raise `Busy` with that message. The system releases a killed process's lock."""
-    mark = path.with_name(
-        path.name.removesuffix("lock") + "claimed"
-    )  # It stands in for the lock on a disk that has none.
+    mark = path.with_name(path.name.removesuffix("lock") + "claimed")  # For a disk that has no locks.
     with ExitStack() as held:
         try:
             held.enter_context(filelock.FileLock(path, timeout=timeout))

@@ -12,8 +12,6 @@ import gtsam
 import numpy as np
 from torch_geometric.data import Data
 
-CAP = 60.0  # Seconds.
-
 
 class Problem:
     """The file's edges, and a prior that holds the first pose. Poses are arrays of matrices, node to world."""
@@ -58,13 +56,13 @@ class Problem:
         settings.setRelativeErrorTol(1e-8)
         return self._poses(gtsam.LevenbergMarquardtOptimizer(self.graph, self._values(start), settings).optimize())
 
-    def gnc(self) -> tuple[np.ndarray | None, float]:
-        """From the odometry's poses, with it as known inliers. Gives the poses, or None at the cap, and the seconds."""
+    def gnc(self, cap: float) -> tuple[np.ndarray | None, float]:
+        """From the odometry's poses, with it as known inliers. Gives the poses, None at the cap, and the seconds."""
         receiver, sender = multiprocessing.Pipe(duplex=False)
         process = multiprocessing.get_context("fork").Process(target=self._gnc, args=(sender,))
         process.start()
         receiver.recv()
-        found = receiver.recv() if receiver.poll(CAP) else (None, CAP)
+        found = receiver.recv() if receiver.poll(cap) else (None, cap)
         process.kill()
         process.join()
         return found

@@ -28,6 +28,9 @@ from torsor_pyg.sync import Synchronization, cycle_errors, frame_errors, synchro
 from torsor_pyg.transforms import ToUndirected
 
 SPOILT = ("intel", "CSAIL", "manhattan", "kitti_00", "parking-garage", "sphere2500")
+# GNC is stopped after so many seconds, or so many times ours. Either can only make our speed-up look smaller.
+CAP = 60.0
+PATIENCE = 10
 TRUE_WITHIN = 5.0  # Metres between the true places of a closure's two poses.
 
 
@@ -92,7 +95,7 @@ def vertigo(folder: Path) -> dict[str, Any]:
             for kind in ("random", "local", "groups"):
                 data = spoil(clean, share, kind, seed=100 + len(rows))
                 result, seconds = solve(data)
-                poses, peer_seconds = gnc.Problem(data).gnc()
+                poses, peer_seconds = gnc.Problem(data).gnc(min(CAP, PATIENCE * seconds))
                 true, false = result.weights[: data.num_edges // 2].tensor_split([clean.num_edges // 2])
                 rows[f"{name} {share:.0%} {kind}"] = row = {
                     "true_lost": int((true == 0).sum()),

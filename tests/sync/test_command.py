@@ -43,6 +43,14 @@ def test_with_no_flag_the_map_is_right_and_the_rejected_edges_become_comments(di
     assert "23 of 23 kept" in again[0] and map_error(again[2], poses) < 1e-5
 
 
+def test_identity_matrices_are_placeholders_in_any_unit(run, tmp_path):
+    drive = Drive().spoil(10).rescale(1000)
+    drive.information[:] = np.eye(3)
+    text, _, poses = run(drive.write(tmp_path / "in.g2o"))
+    assert map_error(poses, drive.truth) < 200 and "only identities" in text
+    assert "Refined" in run(tmp_path / "in.g2o", "--weights")[0]
+
+
 def test_each_default_can_be_turned_off(run, tmp_path):
     drive = Drive().spoil(3)
     source = drive.write(tmp_path / "in.g2o")

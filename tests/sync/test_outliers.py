@@ -12,7 +12,7 @@ from torsor_pyg.io import read_g2o
 from torsor_pyg.sync import cycle_errors, synchronize
 from torsor_pyg.transforms import RandomGauge
 
-from .drives import Drive, map_error, motions
+from .drives import Drive, map_error, motions, noise
 from .graphs import complete, ellis_island, grid, measured
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -64,11 +64,14 @@ def test_a_long_loop_with_much_drift_keeps_its_few_closures(seed, solve):
     assert not rejected(solve(Drive(seed, lap=100, count=105, every=1, turn=0.02))).any()
 
 
-def test_one_true_closure_is_found_among_a_hundred_false_ones_and_none_is_invented(solve):
-    drive = Drive(3, lap=400, count=401, turn=0.0005).spoil(100)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [3, 7])
+def test_one_true_closure_is_found_among_a_hundred_false_ones_and_none_is_invented(seed, solve):
+    drive = Drive(seed, lap=400, count=401, turn=0.0005).spoil(100)
     assert (rejected(solve(drive)) == drive.wrong).all()
     drive.keep(np.arange(len(drive.psi)) != 400)
     assert (rejected(solve(drive)) == drive.wrong).all()
+    assert (rejected(solve(drive, information=False)) != drive.wrong).sum() <= 1
 
 
 @pytest.mark.parametrize("junction", [None, (3, 2, 2), (0, 0, 1)])
@@ -79,6 +82,37 @@ def test_two_drives_are_joined_by_the_closures_that_agree(junction, solve):
         drive.add([[44, 45]], motions(np.array([junction[:2]]), np.array([junction[2:]])))
     result = solve(drive, ids=10 * np.arange(90))
     assert (rejected(result) == drive.wrong).all() and map_error(result.poses, drive.truth) < 0.2
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_bias_in_the_odometry_costs_no_true_closure(dim, solve):
+    drive = Drive(12, dim, lap=200, count=330, every=25, turn=0.0005)
+    drive.add([[100, 300], [101, 301]], np.stack([np.eye(dim + 1)] * 2), wrong=False).spoil(20, margin=10)
+    drive.psi[:329] @= motions(np.zeros((1, dim)), np.array([[0.006] if dim == 2 else [0, 0, 0.006]]))
+    assert (rejected(solve(drive)) == drive.wrong).all()
+
+
+def test_drives_with_interleaved_ids_have_their_odometry_too(solve):
+    drive = Drive(13, count=120, every=3).spoil(30, "groups")
+    drive.keep(np.arange(len(drive.psi)) != 69)
+    ids = np.concatenate([5 * np.arange(70), 7 * np.arange(50) + 0.5]).argsort().argsort()
+    result = solve(drive, ids=ids)
+    assert (rejected(result) == drive.wrong).all() and map_error(result.poses[ids], drive.truth) < 0.2
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("count", [1, 2])
+def test_one_or_two_edges_are_their_own_map(dim, count, solve):
+    drive = Drive(dim=dim, count=count + 1)
+    torch.testing.assert_close(solve(drive).poses[1], torch.from_numpy(drive.psi[0]))
+
+
+def test_a_sliding_window_is_a_trajectory_and_keeps_its_long_loops(solve):
+    drive = Drive(14, lap=100, count=130, every=10, turn=0.01)
+    u, v = np.array([(i, j) for i in range(130) for j in range(i + 2, min(i + 11, 130))]).T
+    window = np.linalg.inv(drive.truth[u]) @ drive.truth[v] @ noise(drive.random, len(u), 2, 0.02, 0.01)
+    result = solve(drive.add(np.column_stack([u, v]), window, wrong=False).spoil(30, "groups"))
+    assert (rejected(result) == drive.wrong).all() and result.trusted.sum() == 2 * 129
 
 
 def test_an_unusual_step_that_is_true_stays(solve):

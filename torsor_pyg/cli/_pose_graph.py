@@ -16,10 +16,11 @@ _LISTED = 3
 
 
 class Options(NamedTuple):
-    """The command's flags. The angle is in degrees, and ``model`` is a run of ``torsor train --sync``."""
+    """The command's flags. By default, weights count unless they are placeholders. The angle is in degrees,
+    and ``model`` is a run of ``torsor train --sync``."""
 
     joint: bool = True
-    weights: bool = True
+    weights: bool | None = None
     robust: bool = True
     trust_odometry: bool = True
     outlier_angle: float | None = None
@@ -29,10 +30,10 @@ class Options(NamedTuple):
 
 def solve_file(path: Path, options: Options) -> tuple[Data, Synchronization]:
     _check(path, options)
-    data = read_g2o(path, poses=True, weights=options.weights)
-    has_information = "edge_information" in data
-    if not has_information:  # The ones that stand in for them would make the map depend on the unit of length.
-        data.edge_weight = data.edge_translation_weight = None
+    data = read_g2o(path, poses=True, weights=options.weights is not False)
+    has_information = "edge_information" in data and (options.weights or not _has_placeholders(data))
+    if not has_information:  # Weights of 1 would make the map depend on the unit of length.
+        data.edge_weight = data.edge_translation_weight = data.edge_information = None
     if options.model is not None:
         from ..inference import weigh_edges
 
@@ -47,6 +48,12 @@ def solve_file(path: Path, options: Options) -> tuple[Data, Synchronization]:
         trusted=nothing if options.robust and not options.trust_odometry else None,
         refine=options.joint and has_information,
     )
+
+
+def _has_placeholders(data: Data) -> bool:
+    """Whether every matrix is the identity, which people write for want of any information."""
+    matrices = data.edge_information[: data.num_edges // 2]
+    return bool((matrices == torch.eye(matrices.size(1))).all())
 
 
 def _check(path: Path, options: Options) -> None:
@@ -99,6 +106,8 @@ def describe_solution(data: Data, result: Synchronization, options: Options) -> 
         yield "  That is about the fit. It does not show that those edges, or the map, are right."
     if result.chi_squared is not None:
         yield f"Refined under the information matrices: chi-squared {result.chi_squared:.9g}, a local minimum."
+    elif options.weights is not False and "edge_information" not in data:
+        yield "No information matrices were used: the file has none, or only identities. To use those, add --weights."
     if not options.joint:
         yield "The positions were fitted after the rotations. They are a start for a pose-graph optimiser."
 
@@ -109,7 +118,11 @@ def _describe_edges(data: Data, result: Synchronization) -> Iterator[str]:
     trusted = result.trusted[:half]
     judged = result.weights[:half][~trusted]
     counts = f"{int(judged.sum())} of {len(judged)} kept, {int((judged == 0).sum())} rejected"
-    yield f"Odometry: {int(trusted.sum())} edges, trusted" if trusted.any() else "Odometry: none is trusted"
+    yield (
+        f"Odometry: {int(trusted.sum())} edges, trusted"
+        if trusted.any()
+        else "Odometry: none is trusted, so every edge is judged"
+    )
     yield f"Closures: {counts}" if trusted.any() else f"Edges: {counts}"
 
     holding = _holding(data, result)

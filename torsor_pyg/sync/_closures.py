@@ -3,12 +3,14 @@
 Each round solves the map, compares every closure with it, and estimates the noise afresh.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
+from scipy.spatial import KDTree
 from scipy.special import fdtri
 
+from ._bias import without_bias
 from ._consensus import Consensus
 from ._evidence import Misses, Noise, Spread
 from ._graph import BlockGraph
@@ -22,6 +24,9 @@ _MAX_ROUNDS = 60
 _MAX_DROPS = 2  # Of one closure, so that the search ends.
 _SURE = 4.0  # The logarithm of the odds at which a closure may bend the map.
 _JOIN = 8.0  # The support at which a closure may join two pieces.
+_MANY = 0.25  # If such a share of the closures is rejected, the odometry may have a bias.
+_MOST_STRAIN = 100
+_PLACE = 20  # Steps.
 _NEARLY_ALL = 0.9
 _SPOILING = 0.01  # If more than this share of the kept closures must go, they have bent the map.
 _CLEAN = 0.005  # Below this share of refuted closures, one is taken in unless it is far.
@@ -48,10 +53,12 @@ class _Case(NamedTuple):
 
 def grow(graph: PoseGraph, odometry: np.ndarray, *, has_information: bool) -> Consensus:
     """Judge the edges outside a mask. Each must go from its lower node to its higher one, and have finite variances."""
-    search = _Search(graph, odometry, has_information)
-    for _ in range(_MAX_ROUNDS):
-        if odometry.all() or not search.advance():
-            break
+    search = _Search(graph, odometry, has_information).run()
+    if (~search.kept).sum() > _MANY * len(search.closures):
+        unbiased = without_bias(graph, odometry, search.kept, search.spread.step**0.5)
+        again = None if unbiased is None else _Search(unbiased, odometry, has_information).run()
+        if again is not None and again.outdoes(search):
+            search = again
     return Consensus(search.kept, search.poses, search.scales.balance)
 
 
@@ -70,11 +77,11 @@ def _surest(odds: np.ndarray, chosen: np.ndarray, refuted: int) -> np.ndarray:
 
 class _Search:
     def __init__(self, graph: PoseGraph, odometry: np.ndarray, has_information: bool) -> None:
-        chain = graph.select(odometry).shape
+        chain = graph.select(odometry)
         self.graph = graph
-        self.poses = carry(chain, chain.roots).frames.mT.copy()
-        self.spread = Spread.of(self.poses, chain.component)
-        self.scales = Scales(graph, odometry, self.spread.step, has_information)
+        self.poses = chain.composed()
+        self.spread = Spread.of(self.poses, chain.shape.component)
+        self.scales = Scales(graph, odometry, self.spread, has_information)
         self.draws = draw_noise(self.scales.part)
         self.kept = odometry.copy()
         self.closures = np.flatnonzero(~odometry)
@@ -82,7 +89,24 @@ class _Search:
         self.is_excused = np.zeros(len(self.closures), bool)
         self.waits = 0
 
-    def advance(self) -> bool:
+    def run(self) -> Self:
+        for _ in range(_MAX_ROUNDS):
+            if not len(self.closures) or not self._advance():
+                break
+        return self
+
+    def outdoes(self, other: Self) -> bool:
+        """A bias is chosen to close one loop, and closes a few more by chance. So it must do far better, with ease."""
+        keeps_more = self.kept.sum() > other.kept.sum() + _MANY * len(self.closures)
+        return keeps_more and self.scales.strain < _MOST_STRAIN and self._places() > other._places() + 1
+
+    def _places(self) -> int:
+        """How many places the kept closures join. A run of false ones can agree by chance, so a run counts once."""
+        kept = self.graph.select(self.closures[self.kept[self.closures]])
+        tree = KDTree(np.column_stack([kept.u, kept.v]))
+        return csgraph.connected_components(tree.sparse_distance_matrix(tree, _PLACE), directed=False)[0]
+
+    def _advance(self) -> bool:
         """One round, and whether another is due."""
         survey = self._survey(self.scales.graph)
         self.poses = survey.poses
@@ -95,6 +119,8 @@ class _Search:
         noise, case = self._weigh(survey, wary_odds, firmness=1 if self.scales.is_stated or count else 0.1)
         is_refuted = case.is_far & (case.evidence < 0) & ~self.is_excused
         odds = case.evidence + np.log((count + 1) / (is_refuted.sum() + 0.1))
+        if not self.scales.is_stated:  # The noise may then have been put so high that it refutes nothing.
+            odds = np.minimum(odds, case.evidence + wary_odds + _SURE / 2)
 
         is_open = ~is_kept & (self.drops < _MAX_DROPS)
         dropped = is_kept & is_refuted & (odds < 0)
@@ -155,7 +181,9 @@ class _Search:
         k = self.graph.k
         is_across = survey.piece[self.graph.u[self.closures]] != survey.piece[self.graph.v[self.closures]]
         misses = survey.misses(self.closures)
-        noise = Noise.fit(Misses(*(values[~is_across] for values in misses)), k, min(odds, 2), firmness)
+        noise = Noise.fit(
+            Misses(*(values[~is_across] for values in misses)), k, min(odds, 2), firmness, self.scales.headroom
+        )
         return noise, _Case(
             evidence=noise.evidence(misses) * ~is_across,
             is_far=(misses.squares > noise.level * _limit(k, len(is_across))) & ~is_across,

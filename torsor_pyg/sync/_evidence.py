@@ -57,7 +57,7 @@ class Noise(NamedTuple):
         return if_true - if_false
 
     @classmethod
-    def fit(cls, misses: Misses, k: int, odds: float, firmness: float) -> Self:
+    def fit(cls, misses: Misses, k: int, odds: float, firmness: float, highest: float) -> Self:
         """The level and the tails that explain the closures best.
 
         Args:
@@ -65,12 +65,14 @@ class Noise(NamedTuple):
             k: The number of coordinates.
             odds: The logarithm of the odds that a closure is true.
             firmness: The evidence that it takes to move the level from 1 by a factor of e.
+            highest: The limit of the level.
         """
         stride = 1 + len(misses.squares) // _MAX_SAMPLE
         sample = Misses(*(values[::stride] for values in misses))
         evidence = cls(k, _LEVELS[:, None, None], _TAILS[:, None]).evidence(sample)
         scores = stride * np.logaddexp(0, odds + evidence).sum(2)
         scores -= firmness * abs(np.log(_LEVELS))[:, None] + 2 * np.log(_TAILS)
+        scores[highest < _LEVELS] = -np.inf
         level, tails = np.unravel_index(scores.argmax(), scores.shape)
         return cls(k, _LEVELS[level], _TAILS[tails])
 

@@ -43,7 +43,7 @@ class Information(NamedTuple):
         weights = torch.stack([edges.weight * (dim - 1) / (2 * dim - 3), edges.shift_weight / dim], 1)
 
         whitening[:, :, dim:] /= dim - 1  # In space, g2o's error is half of the turn.
-        whitening[is_reversed] @= levers(homogeneous(edges.turns[is_reversed], edges.shifts[is_reversed]))
+        whitening[is_reversed.numpy()] @= levers(homogeneous(edges.turns[is_reversed], edges.shifts[is_reversed]))
         return cls(whitening, weights.detach().numpy() * np.column_stack(variances))
 
 

@@ -9,7 +9,7 @@ from ._closures import grow
 from ._consensus import LEAST_MISS, agree, joined
 from ._linear import one_blas_thread
 from ._links import Links
-from ._odometry import find_odometry
+from ._odometry import drive_order, find_odometry
 from ._pose_graph import PoseGraph
 from ._staircase import Solver
 from ._triangles import vote
@@ -77,7 +77,9 @@ def judge(links: Links, counts: np.ndarray, sizes: np.ndarray, settings: Setting
 
 
 def _judge_graph(everything: Links, counts: np.ndarray, settings: Settings) -> Verdict:
-    everything, order = everything.ordered()
+    place = drive_order(everything.u[counts], everything.v[counts], everything.num_nodes)
+    everything, order = everything._replace(u=place[everything.u], v=place[everything.v]).ordered()
+    start = None if settings.start is None else settings.start[np.argsort(place)]
     counts = counts[order]
     links = everything.select(counts)
     votes = vote(links)
@@ -88,7 +90,7 @@ def _judge_graph(everything: Links, counts: np.ndarray, settings: Settings) -> V
     if links.is_rigid and 2 * trusted[counts].sum() >= links.num_nodes:
         kept, poses, balance = grow(_pose_graph(links), trusted[counts], has_information=links.whitening is not None)
     else:
-        kept, poses, balance = agree(links, votes.share, trusted[counts], settings.start, settings.solver)
+        kept, poses, balance = agree(links, votes.share, trusted[counts], start, settings.solver)
 
     # Where the user gives no limit, the kept edges show one. An edge that had no part in the map misses it by more.
     is_measured = (everything.weight > 0) | ~everything.weight.any(1, keepdims=True)
@@ -104,7 +106,7 @@ def _judge_graph(everything: Links, counts: np.ndarray, settings: Settings) -> V
     is_kept[counts] = joined(links, is_kept[counts], strain[counts]) if has_limits else kept
 
     back = np.argsort(order)
-    return Verdict(is_kept[back], trusted[back], poses[:, :-1, :-1].mT, np.full(len(order), balance))
+    return Verdict(is_kept[back], trusted[back], poses[place, :-1, :-1].mT, np.full(len(order), balance))
 
 
 def _pose_graph(links: Links) -> PoseGraph:

@@ -1,6 +1,7 @@
 """Finding a trajectory's odometry from the graph's structure, whatever its ids are."""
 
 import numpy as np
+from scipy.sparse import coo_array, csgraph
 from scipy.spatial import KDTree
 
 from ._links import Links
@@ -8,11 +9,37 @@ from ._motions import coordinates
 from ._triangles import Votes
 
 _COVERED = 0.75  # The least share of the neighbouring nodes that a trajectory joins.
-_DENSE = 8  # If most edges lie on so many triangles, those judge better than a chain can.
+# If most edges lie on so many triangles, and those speak against such a share of them, no chain can be trusted.
+_MANY_TRIANGLES = 8
+_MANY_OUTVOTED = 0.2
 _DENSE_SHARE = 0.5  # In a graph with such a share of all pairs, it says nothing that neighbours are joined.
 # A step is a jump if no other comes within this many typical lengths, or this many times _TURN, of it.
 _UNLIKE = 0.5
 _TURN = np.radians(60)
+
+
+def drive_order(u: np.ndarray, v: np.ndarray, num_nodes: int) -> np.ndarray:
+    """Each node's place, with the drives one after the other where their numbers were interleaved.
+
+    A drive goes on by the least difference of numbers that most nodes have. Failing that, it goes from each node to
+    its nearest later neighbour, for which that node is the nearest earlier one.
+    """
+    nodes = np.arange(num_nodes)
+    enough = _COVERED * (num_nodes - 1)
+    low, high = np.sort([u, v], 0)
+    if (is_common := np.bincount(high - low) > enough).any():
+        is_step = high - low == is_common.argmax()
+        low = low[is_step]
+        high = high[is_step]
+    later = np.full(num_nodes, num_nodes)
+    earlier = np.full(num_nodes + 1, -1)
+    np.minimum.at(later, low, high)
+    np.maximum.at(earlier, high, low)
+    starts = np.flatnonzero(earlier[later] == nodes)
+    if len(starts) < enough:
+        return nodes
+    steps = coo_array((np.ones(len(starts)), (starts, later[starts])), (num_nodes, num_nodes))
+    return np.argsort(np.argsort(csgraph.connected_components(steps, directed=False)[1], kind="stable"))
 
 
 def find_odometry(links: Links, votes: Votes) -> np.ndarray:
@@ -25,8 +52,9 @@ def find_odometry(links: Links, votes: Votes) -> np.ndarray:
     odometry = np.zeros(len(links.u), bool)
     steps = np.flatnonzero(links.v - links.u == 1)
     pairs = len(np.unique(links.u * count + links.v))
-    is_dense = np.median(votes.count) >= _DENSE or pairs > _DENSE_SHARE * count * (count - 1) / 2
-    if is_dense or not links.is_rigid or len(np.unique(links.u[steps])) < _COVERED * (count - 1):
+    is_dense = pairs > _DENSE_SHARE * count * (count - 1) / 2
+    is_disputed = np.median(votes.count) >= _MANY_TRIANGLES and np.mean(votes.share < 0.1) > _MANY_OUTVOTED
+    if is_dense or is_disputed or not links.is_rigid or len(np.unique(links.u[steps])) < _COVERED * (count - 1):
         return odometry
 
     strangeness = _strangeness(links.select(steps))

@@ -11,6 +11,7 @@ from ._factor import Factor, SparseFactor, factorise
 from ._graph import BlockGraph, apply, sum_rows
 from ._linear import Operator, TwoLevel, conjugate_gradients
 from ._motions import coordinates, exponential, invert, levers, slopes
+from ._tree import carry
 
 _MAX_FACTORS = 30
 _STEPS_PER_FACTOR = 8
@@ -61,6 +62,10 @@ class PoseGraph:
 
     def select(self, edges: np.ndarray) -> Self:
         return replace(self, u=self.u[edges], v=self.v[edges], psi=self.psi[edges], whitening=self.whitening[edges])
+
+    def composed(self) -> np.ndarray:
+        """The poses along a spanning tree, from the first node of each component."""
+        return carry(self.shape, self.shape.roots).frames.mT.copy()
 
     def misses(self, poses: np.ndarray) -> np.ndarray:
         """The motion by which each edge disagrees with the poses."""

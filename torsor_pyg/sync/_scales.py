@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ._evidence import Spread
 from ._pose_graph import PoseGraph
 
 PARTS = 4
@@ -18,6 +19,11 @@ _VAGUEST_TURN = 0.7
 # The noise then starts from this many radians, and this share of a step.
 _FIRST_TURN = 0.005
 _FIRST_SHIFT = 0.01
+# Unless the matrices say so, noise never reaches this many radians, this share of the map's extent for a closure, or
+# this share of a step for odometry. Otherwise each false closure that got in would make room for worse ones.
+_MOST_TURN = 0.2
+_MOST_SHIFT = 0.03
+_MOST_STEP = 0.3
 
 
 class Scales:
@@ -26,7 +32,7 @@ class Scales:
     Args:
         graph: The edges, with their stated noise.
         odometry: A mask of them.
-        step: The mean square of a step's length.
+        spread: The trajectory's.
         has_information: Whether the noise comes from information matrices, and not from mere weights.
 
     Attributes:
@@ -35,7 +41,7 @@ class Scales:
         is_stated: Whether its noise means anything as it stands.
     """
 
-    def __init__(self, graph: PoseGraph, odometry: np.ndarray, step: float, has_information: bool) -> None:
+    def __init__(self, graph: PoseGraph, odometry: np.ndarray, spread: Spread, has_information: bool) -> None:
         self.part = 2 * odometry[:, None] + graph.is_turn
         root = np.linalg.inv(graph.whitening)
         covariance = root @ root.mT
@@ -47,13 +53,26 @@ class Scales:
         self.stated = replace(graph, whitening=np.linalg.inv(np.linalg.cholesky(covariance)))
 
         self.is_stated = has_information and self._usual[-1] < _VAGUEST_TURN**2
-        guess = np.tile([_FIRST_SHIFT**2 * step, _FIRST_TURN**2], 2)
+        guess = np.tile([_FIRST_SHIFT**2 * spread.step, _FIRST_TURN**2], 2)
         self._first = np.ones(PARTS) if self.is_stated else guess / self._usual
+        stepping = _MOST_STEP**2 * spread.step
+        most = np.array([max(_MOST_SHIFT**2 * spread.distances[-1], stepping), _MOST_TURN**2, stepping, _MOST_TURN**2])
+        self._most = np.maximum(most / self._usual, self._first)
         self.values = self._first
 
     @property
     def graph(self) -> PoseGraph:
         return replace(self.stated, whitening=self.stated.whitening / np.sqrt(self.values)[self.part][:, None])
+
+    @property
+    def headroom(self) -> float:
+        """The factor by which the closures' variances may still grow."""
+        return max((self._most / self.values)[np.unique(self.part % 2)].min(), 1.01)
+
+    @property
+    def strain(self) -> float:
+        """The factor by which the odometry's variances have had to grow."""
+        return (self.values / self._first)[2:].max()
 
     @property
     def balance(self) -> float:
@@ -79,5 +98,5 @@ class Scales:
             factors = (explained + _PRIOR_FREEDOMS * expected) / (caused.sum(0) + _PRIOR_FREEDOMS)
 
         before = self.values
-        self.values = np.maximum(before * np.maximum(factors, min(level, 1) / 20), _LEAST * self._first)
+        self.values = np.clip(before * np.maximum(factors, min(level, 1) / 20), _LEAST * self._first, self._most)
         return self.values / before

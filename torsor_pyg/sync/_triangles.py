@@ -13,11 +13,12 @@ _FEWEST = 8
 _MOST = 128
 _CHUNK = 4096
 _ROUNDS = 6
+_LEVELLING = 0.4
 # A triangle closes if it misses by less than this, or than a few times what the best of them do.
-_ANGLE = np.radians(5)
+_ANGLE = np.radians(3.5)
 _BEST_SHARE = 0.01
 _TIMES_THE_BEST = 2.5
-_TIMES_THE_USUAL = 12  # The same for the square of its translation, over the lower quartile of those.
+_TIMES_THE_USUAL = 24  # The same for the square of its translation, over the lower quartile of those.
 # Each edge also gets one made-up triangle, which settles its share where no real one counts.
 _PRIOR_VOICE = 0.01
 _PRIOR_SHARE = 0.1
@@ -51,6 +52,11 @@ def vote(links: Links) -> Votes:
         weight = share[second] * share[third]
         voice = np.bincount(edge, weight, size)
         share = (np.bincount(edge, weight * closes, size) + _PRIOR_VOICE * _PRIOR_SHARE) / (voice + _PRIOR_VOICE)
+        # A node with few good edges still needs its best ones to be heard.
+        best = np.zeros(links.num_nodes)
+        np.maximum.at(best, links.u, share)
+        np.maximum.at(best, links.v, share)
+        share /= (best[links.u] * best[links.v]) ** _LEVELLING
         share /= share.max()
     return Votes(share, voice, np.bincount(edge, minlength=size))
 
