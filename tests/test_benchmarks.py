@@ -4,7 +4,6 @@ import importlib
 import json
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -37,10 +36,6 @@ def one_round(calls, *_, **__):
     return common.interleaved(calls, rounds=1, warm_up=0)
 
 
-def in_this_process(*_, **__):
-    return ThreadPoolExecutor(1)
-
-
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     """Gives a script with some of its names replaced. It writes only into a temporary folder."""
@@ -52,7 +47,10 @@ def script(tmp_path, monkeypatch):
     def load(name, *arguments, **replacements):
         module = importlib.import_module(f"benchmarks.{name}")
         monkeypatch.setattr(sys, "argv", [name, *arguments])
-        small = {"random_pairs": few_pairs, "interleaved": one_round, "ProcessPoolExecutor": in_this_process}
+        small = {
+            "random_pairs": few_pairs,
+            "interleaved": one_round,
+        }
         for key, value in ({key: value for key, value in small.items() if hasattr(module, key)} | replacements).items():
             monkeypatch.setattr(module, key, value)
         return module
@@ -115,6 +113,24 @@ def test_surface_scaling(script):
     module = script("surfaces.surface_scaling", SIZES={200: (20, 10), 10_000: (10, 6)})
     assert module.measure(200)["unet_seconds"] > 0
     assert set(module.fusing()) == {"fused", "one_by_one"}
+
+
+@pytest.mark.slow
+@needs_linux
+def test_heat_scaling(script):
+    module = script("surfaces.heat.scaling", SIZES={200: (20, 10)})
+    script("surfaces.heat.scaling", torus=lambda *_, torus=module.torus: torus(20, 10))
+    assert module.measure(200)["seconds"] > 0
+
+
+@pytest.mark.slow
+@needs_linux
+def test_holonomy_scaling(script):
+    module = script("holonomy.scaling")
+    assert module.graph("band", 1000).num_edges == 2000
+    script("holonomy.scaling", graph=lambda *_, graph=module.graph: graph("complete", 15))
+    for call in (module.judge, module.layers):
+        assert module.measure(call, "complete", 15)["megabytes"] >= 0
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ CROSSING = {
     "render": "draw",
     "reps": "",
     "testing": "",
-    "transforms": "",
+    "transforms": "check_frames_fit weld",
 }
 
 
