@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torsor_pyg import nn
-from torsor_pyg.io import replacing
+from torsor_pyg._files import replacing
 from torsor_pyg.potentials import from_complex
 
 from ..common import save
