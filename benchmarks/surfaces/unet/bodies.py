@@ -40,11 +40,8 @@ class Bodies(Surfaces):
         return [read_body(root, path) for path in training], [read_body(root, path) for path in held]
 
     def graph(self, example: Data, noise: float) -> Data:
-        """The vertices are renumbered, so that each copy has other levels."""
-        order = torch.randperm(example.num_nodes)
-        rank = order.argsort()
-        data = Data(pos=example.pos[order].float() @ self.distortion(noise), face=rank[example.face])
-        data.label_index = rank[example.label_index]
+        data = Data(pos=example.pos.float() @ self.distortion(noise), face=example.face)
+        data.label_index = example.label_index
         data.y = example.y
         data.soft = example.soft
         return self.with_frames(data)

@@ -39,11 +39,9 @@ class RNA(Surfaces):
         return splits["train"], splits["test"]
 
     def graph(self, example: Data, noise: float) -> Data:
-        """The points are renumbered, so that each copy has other levels."""
-        order = torch.randperm(example.num_nodes)
         distortion = self.distortion(noise)
-        normal = example.normal[order] @ distortion.inverse().T
-        return self.with_frames(Data(pos=example.pos[order] @ distortion, normal=normal, y=example.y[order]))
+        normal = example.normal @ distortion.inverse().T
+        return self.with_frames(Data(pos=example.pos @ distortion, normal=normal, y=example.y))
 
     def score(self, guesses: list[Tensor], graphs: list[Data]) -> dict[str, float]:
         return {"accuracy": percent(torch.cat(guesses) == torch.cat([data.y for data in graphs]))}
