@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 
 import gtsam
 import numpy as np
+from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
 
@@ -22,7 +23,7 @@ class Problem:
         half = data.num_edges // 2
         self.ends = data.edge_index[:, :half].T.tolist()
         self.psi = data.edge_psi[:half].numpy()
-        information = data.edge_information[:half].numpy()
+        information = self.information = data.edge_information[:half].numpy()
         if self.dim == 3:  # GTSAM has the turn first.
             convert = np.eye(6)[[3, 4, 5, 0, 1, 2]] * [1, 1, 1, 0.5, 0.5, 0.5]
             information = convert @ information @ convert.T
@@ -50,6 +51,17 @@ class Problem:
 
     def cost(self, poses: np.ndarray) -> float:
         return 2 * self.graph.error(self._values(np.linalg.inv(poses[0]) @ poses))
+
+    def chi_squared(self, poses: np.ndarray) -> float:
+        """With g2o's error."""
+        u, v = np.transpose(self.ends)
+        misses = np.linalg.inv(poses[u] @ self.psi) @ poses[v]
+        if self.dim == 2:
+            turns = np.arctan2(misses[:, 1, 0], misses[:, 0, 0])
+        else:
+            turns = Rotation.from_matrix(misses[:, :3, :3]).as_quat(canonical=True)[:, :3]
+        errors = np.column_stack([misses[:, :-1, -1], turns])
+        return float(np.einsum("ni,nij,nj->", errors, self.information, errors))
 
     def optimum(self, start: np.ndarray) -> np.ndarray:
         settings = gtsam.LevenbergMarquardtParams()

@@ -116,7 +116,11 @@ def vertigo(folder: Path) -> dict[str, Any]:
 
 
 def clean(folder: Path) -> dict[str, Any]:
-    """GTSAM's own cost of our poses, over that of its optimum. It starts from the certified isotropic poses."""
+    """Our χ² over that at GTSAM's optimum, which starts from the certified isotropic poses.
+
+    Both have g2o's half angle. But GTSAM's error is the miss's logarithm, whose translation differs from g2o's in the
+    second order. So the two minima are compared, and so are both sets of poses under each error.
+    """
     rows = {}
     for path in sorted(folder.glob("pose_graphs/*.g2o")):
         data = read(path)
@@ -125,7 +129,12 @@ def clean(folder: Path) -> dict[str, Any]:
         if "edge_information" in data:
             problem = gnc.Problem(data)
             optimum = problem.optimum(synchronize(data, joint=True, certify=False).poses.numpy())
-            rows[path.stem]["over_gtsam"] = problem.cost(result.poses.numpy()) / problem.cost(optimum)
+            poses = result.poses.numpy()
+            rows[path.stem] |= {
+                "minimum_over_gtsams": problem.chi_squared(poses) / problem.cost(optimum),
+                "under_g2os_error": problem.chi_squared(poses) / problem.chi_squared(optimum),
+                "under_gtsams_error": problem.cost(poses) / problem.cost(optimum),
+            }
     return rows
 
 

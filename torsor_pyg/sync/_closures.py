@@ -6,7 +6,7 @@ Each round solves the map, compares every closure with it, and estimates the noi
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from scipy.special import fdtri
 
@@ -18,15 +18,15 @@ from ._motions import invert
 from ._pose_graph import PoseGraph
 from ._scales import Scales
 from ._survey import DRAWS, Survey, draw_noise
-from ._tree import carry
+from ._tree import carry, greedy_forest
 
 _MAX_ROUNDS = 60
 _MAX_DROPS = 2  # Of one closure, so that the search ends.
 _SURE = 4.0  # The logarithm of the odds at which a closure may bend the map.
 _JOIN = 8.0  # The support at which a closure may join two pieces.
 _MANY = 0.25  # If such a share of the closures is rejected, the odometry may have a bias.
-_MOST_STRAIN = 100
-_PLACE = 20  # Steps.
+_MOST_STRAIN = 100  # Of `Scales.strain`, for a bias to be believed.
+_PLACE = 20  # Closures within so many steps of each other join the same two places.
 _NEARLY_ALL = 0.9
 _SPOILING = 0.01  # If more than this share of the kept closures must go, they have bent the map.
 _CLEAN = 0.005  # Below this share of refuted closures, one is taken in unless it is far.
@@ -201,10 +201,8 @@ class _Search:
         """Move the pieces together by the best forest of the chosen closures, and give its mask."""
         count = piece.max() + 1
         order = self._ranked(chosen, score)
-        ends = np.sort([piece[self.graph.u[self.closures[order]]], piece[self.graph.v[self.closures[order]]]], 0)
-        best = np.unique(ends[0] * count + ends[1], return_index=True)[1]
-        ranks = csr_array((best + 1.0, ends[:, best].astype(np.int32)), (count, count))
-        joints = order[csgraph.minimum_spanning_tree(ranks).data.astype(int) - 1]
+        ranked = self.graph.select(self.closures[order])
+        joints = order[greedy_forest(piece[ranked.u], piece[ranked.v], count)]
 
         links = self.graph.select(self.closures[joints])
         moves = self.poses[links.u] @ links.psi @ invert(self.poses[links.v])

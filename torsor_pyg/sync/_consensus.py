@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csgraph, csr_array
 from scipy.special import fdtri
 
 from ._descent import anneal, settle
@@ -23,6 +22,7 @@ from ._objective import Rotations
 from ._reseat import reseat
 from ._staircase import Solver, split
 from ._start import chordal, first_guess
+from ._tree import greedy_forest
 
 LEAST_MISS = 1e-4  # In radians or typical lengths. Less than that is rounding.
 _SHARPNESS = 6  # The power of the votes.
@@ -88,11 +88,8 @@ def agree(links: Links, votes: np.ndarray, trusted: np.ndarray, start: np.ndarra
 def joined(links: Links, kept: np.ndarray, strain: np.ndarray) -> np.ndarray:
     """The mask, and the edges of least strain that it takes to leave the graph in no more pieces than it was."""
     order = np.lexsort((strain.round(6), ~kept))
-    best = np.unique(links.u[order] * links.num_nodes + links.v[order], return_index=True)[1]
-    ends = np.stack([links.u, links.v])[:, order[best]].astype(np.int32)
-    forest = csgraph.minimum_spanning_tree(csr_array((best + 1.0, ends), (links.num_nodes,) * 2))
     kept = kept.copy()
-    kept[order[forest.data.astype(int) - 1]] = True
+    kept[order[greedy_forest(links.u[order], links.v[order], links.num_nodes)]] = True
     return kept
 
 

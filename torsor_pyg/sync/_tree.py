@@ -1,9 +1,9 @@
-"""Carrying a value from some nodes to all the others, along shortest paths."""
+"""Spanning trees, and carrying a value along them from some nodes to all the others."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csgraph
+from scipy.sparse import csgraph, csr_array
 
 from ._graph import BlockGraph, adjoint, product
 
@@ -39,6 +39,14 @@ def carry(graph: BlockGraph, seeds: np.ndarray) -> Carried:
         frames = product(frames, frames.take(parent, 0))
         parent = parent[parent]
     return Carried(parent, frames)
+
+
+def greedy_forest(u: np.ndarray, v: np.ndarray, num_nodes: int) -> np.ndarray:
+    """The numbers of the edges that join two pieces when their turn comes. So list the best edges first."""
+    ends = np.sort([u, v], 0)
+    first = np.unique(ends[0] * num_nodes + ends[1], return_index=True)[1]
+    ranks = csr_array((first + 1.0, ends[:, first].astype(np.int32)), (num_nodes, num_nodes))
+    return csgraph.minimum_spanning_tree(ranks).data.astype(int) - 1
 
 
 def identities(graph: BlockGraph) -> np.ndarray:

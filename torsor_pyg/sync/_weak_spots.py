@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csgraph
+
+from ._graph import BlockGraph
+from ._tree import greedy_forest
 
 _LONG = 0.1  # The share of the nodes from which a loop with one closure is worth a word.
 
@@ -23,19 +26,15 @@ def weak_spots(u: np.ndarray, v: np.ndarray, trusted: np.ndarray, num_nodes: int
     through it. So 0 marks a bridge, and two edges with one label lie on the very same cycles.
     """
     order = np.argsort(~trusted, kind="stable")
-    ends = np.sort([u[order], v[order]], 0)
-    first = np.unique(ends[0] * num_nodes + ends[1], return_index=True)[1]
-    tree = csgraph.minimum_spanning_tree(csr_array((first + 1.0, ends[:, first].astype(np.int32)), (num_nodes,) * 2))
-    branches = order[tree.data.astype(int) - 1]
+    branches = order[greedy_forest(u[order], v[order], num_nodes)]
+    tree = BlockGraph.of(u[branches], v[branches], np.ones((len(branches), 1, 1)), np.ones(len(branches)), num_nodes)
 
     labels = np.random.default_rng(0).integers(1, 2**63, len(u))
     labels[branches] = 0
     crossing = np.zeros(num_nodes, int)
     np.bitwise_xor.at(crossing, np.concatenate([u, v]), np.tile(labels, 2))
 
-    piece = csgraph.connected_components(tree, directed=False)[1]
-    roots = np.unique(piece, return_index=True)[1]
-    depth, parent, _ = csgraph.dijkstra(tree, False, roots, True, unweighted=True, min_only=True)
+    depth, parent, root = csgraph.dijkstra(tree.links, False, tree.roots, True, unweighted=True, min_only=True)
     below = np.ones(num_nodes, int)
     for node in np.argsort(-depth)[: len(branches)]:
         crossing[parent[node]] ^= crossing[node]
@@ -44,7 +43,7 @@ def weak_spots(u: np.ndarray, v: np.ndarray, trusted: np.ndarray, num_nodes: int
     child = np.where(depth[u[branches]] > depth[v[branches]], u[branches], v[branches])
     labels[branches] = crossing[child]
     hanging = np.zeros(len(u), int)
-    hanging[branches] = np.minimum(below[child], below[roots[piece[child]]] - below[child])
+    hanging[branches] = np.minimum(below[child], below[root[child]] - below[child])
     cycle = np.unique(labels, return_inverse=True)[1]
     sizes = np.where(labels == 0, hanging, np.bincount(cycle, trusted)[cycle].astype(int))
 
