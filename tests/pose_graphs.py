@@ -3,7 +3,8 @@
 import torch
 from torch_geometric.data import Data
 
-from torsor_pyg.groups import get_group, jitter
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import jitter
 
 
 def dense_graph(group="SE3", nodes=10, outliers=0.3, noise=0.01):

@@ -69,7 +69,6 @@ CROSSING = {
 }
 
 
-@pytest.mark.xfail(reason="Some imports have yet to move")
 @pytest.mark.parametrize("package", CROSSING)
 def test_a_public_package_offers_little_beside_what_it_promises(package):
     module = importlib.import_module(f"torsor_pyg.{package}")

@@ -90,7 +90,7 @@ def vertigo(folder: Path) -> dict[str, Any]:
     for name in SPOILT:
         clean = read(folder / "pose_graphs" / f"{name}.g2o")
         expected = synchronize(clean, joint=True, refine=True).poses.numpy()
-        width = np.ptp(expected[:, :-1, -1], axis=0).max()
+        width = float(np.ptp(expected[:, :-1, -1], axis=0).max())
         for share in (0.05, 0.3):
             for kind in ("random", "local", "groups"):
                 data = spoil(clean, share, kind, seed=100 + len(rows))

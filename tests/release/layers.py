@@ -50,6 +50,13 @@ def on_surface(model):
     return model(mesh)
 
 
+def on_prepared(model):
+    mesh = transforms.PrepareSurface(model.irreps_out, modes=12)(read_mesh(QUERY))
+    mesh.x = numbers(mesh.num_nodes, 1)
+    out = model(mesh)
+    return torch.cat([out[:, :2], (mesh.basis @ out[:, 2:, None])[:, :, 0]], 1)
+
+
 def diffuse(layer):
     mesh = transforms.SurfaceLaplacian(layer.irreps, modes=24)(transforms.TangentFrames()(read_mesh(QUERY)))
     return layer(numbers(mesh.num_nodes, 2), mesh)
@@ -110,10 +117,12 @@ LAYERS = {
     "RotationDensity": (lambda: nn.RotationDensity(O3, degree=2), lambda layer: layer(numbers(3, 16))),
     "Diffusion": (lambda: nn.Diffusion("SO2:2x0"), diffuse),
     "TorsorUNet": (lambda: models.TorsorUNet("SO2:1x0", "SO2:2x0", hidden=SO2, levels=1), on_surface),
+    "HeatNet": (lambda: models.HeatNet("SO2:1x0", "SO2:2x0+1x1", channels=4, vectors=2, blocks=2), on_prepared),
     "CycleConv": (lambda: nn.CycleConv(O3, O3), lambda layer: layer(numbers(6, 16), *triangle("SO3"), 3)[0]),
     "EdgeJudge": (lambda: models.EdgeJudge("SE3", **SMALL), on_poses),
 }
 STATELESS = {
+    "Gradient": lambda: nn.Gradient("SO2:2x0"),
     "Holonomy": lambda: nn.Holonomy("0e+1e"),
     "AlignedTripletLoss": lambda: nn.AlignedTripletLoss(O3),
     "CoarsePool": lambda: nn.CoarsePool(O3),

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from torsor_pyg.groups import get_group, jitter
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import jitter
 
 
 def measured(pairs, count, group="SO3", degrees=5.0, outliers=0.0):

@@ -8,7 +8,8 @@ import torch
 from torch.autograd import gradcheck
 from torch_geometric.data import Batch, Data
 
-from torsor_pyg.groups import embed, get_group
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import embed
 from torsor_pyg.io import read_g2o
 from torsor_pyg.potentials import from_angles, is_flat
 from torsor_pyg.sync import _certificate, synchronize

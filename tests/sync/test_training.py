@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.autograd import gradcheck
 
-from torsor_pyg.groups import get_group, jitter
+from torsor_pyg.groups import get_group
+from torsor_pyg.groups._internal import jitter
 from torsor_pyg.potentials import from_angles, from_axis_angle
 from torsor_pyg.sync import _staircase, frame_errors, synchronize
 

@@ -14,10 +14,11 @@ from torch.nn import functional as F
 from torch_geometric.data import Batch
 
 from torsor_pyg import cli
+from torsor_pyg._multiview import WIDTH, Addition
 from torsor_pyg._tasks import _defaults
 from torsor_pyg.inference import Checkpoint, Index, mean_average_precision
 from torsor_pyg.io import read_mesh
-from torsor_pyg.models import MVCNN, WIDTH, Addition, Encoding, PretrainedEncoder, TorsorCNN
+from torsor_pyg.models import MVCNN, Encoding, PretrainedEncoder, TorsorCNN
 from torsor_pyg.render import camera_rig, render_views, view_graph
 from torsor_pyg.train import TrainConfig, fit
 from torsor_pyg.train._module import Training

@@ -14,11 +14,11 @@ import torch
 from lightning.pytorch.loggers import CSVLogger
 from torch_geometric.data import Batch
 
+from torsor_pyg._multiview._depth import back_project
 from torsor_pyg._tasks._batches import RandomBatches, Share, augment
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.datasets import MeshMultiView
 from torsor_pyg.inference import Checkpoint, evaluate
-from torsor_pyg.render._depth import back_project
 from torsor_pyg.train import TrainConfig, fit
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._orthogonalize import orthogonalize

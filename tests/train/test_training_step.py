@@ -9,13 +9,13 @@ import torch
 from lightning.pytorch.plugins import MixedPrecision
 from torch_geometric.data import Batch
 
+from torsor_pyg._multiview import _cells
 from torsor_pyg._tasks import Classification, Share
 from torsor_pyg._tasks._batches import RandomBatches
 from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, ViewStore, _store
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.models import EMVN, MVCNN, TorsorCNN
 from torsor_pyg.nn import FrustrationRegularizer, ViewEncoder
-from torsor_pyg.nn._views import _cells
 from torsor_pyg.potentials import validate
 from torsor_pyg.render import camera_rig, view_graph
 from torsor_pyg.train import TrainConfig, fit

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
+from .._cameras import assemble
 from .._precision import matmul
 from ..datasets import MultiView, ViewStore, recipe_of
 from ..models import find_model
-from ..render import assemble
 from ._base import Share
 from ._config import TrainConfig, view_options
 

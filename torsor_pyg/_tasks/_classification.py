@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from .._multiview import WIDTH, ClassHead
 from ..datasets import MultiView
-from ..models import WIDTH, CellModel, ClassHead, Model, Prediction
+from ..models import CellModel, Model, Prediction
 from ..nn import AlignedTripletLoss, FrustrationLoss, FrustrationRegularizer
-from ..reps import Rep, turns
+from ..reps import Rep
+from ..reps._internal import turns
 from ._base import Trained
 from ._config import TrainConfig
 from ._metrics import mean_average_precision

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..nn import correlate, rotation_peaks
+from .._fourier import correlate, rotation_peaks
 from ..reps import Rep
 from ._base import in_evaluation, join, task_of
 from ._batches import augment

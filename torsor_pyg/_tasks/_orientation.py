@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from .._multiview import WIDTH, Cells
 from .._precision import matmul
 from ..datasets import MultiView
-from ..models import WIDTH, CellModel, Encoding, Model
-from ..nn import Cells, RotationDensity, RotationDensityLoss
+from ..models import CellModel, Encoding, Model
+from ..nn import RotationDensity, RotationDensityLoss
 from ..reps import Rep
 from ._base import Share
 from ._batches import RandomBatches

@@ -5,9 +5,11 @@ import math
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from .._fourier import fourier_type
 from ..models import Encoding, Model
-from ..nn import BatchNorm, RotationDensity, fourier_type
-from ..reps import Rep, turns
+from ..nn import BatchNorm, RotationDensity
+from ..reps import Rep
+from ..reps._internal import turns
 
 NEAR_DEGREES = 15
 FOURIER = fourier_type(4)

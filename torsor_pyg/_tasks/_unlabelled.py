@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from .._cameras import assemble
+from .._fourier import correlate, rotation_peaks
+from .._multiview import WIDTH, Addition, describer
 from .._precision import matmul, working_precision
 from ..datasets import MultiView
-from ..models import WIDTH, Addition, Encoding, Model, describer, find_model
-from ..nn import RotationDensityLoss, correlate, rotation_peaks
+from ..models import Encoding, Model, find_model
+from ..nn import RotationDensityLoss
 from ..ops import full_precision
-from ..render import assemble
 from ..reps import Rep
 from ._base import Share
 from ._batches import Draw, RandomBatches

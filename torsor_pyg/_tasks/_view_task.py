@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
+from .._multiview import Addition
 from ..datasets import MultiView, fingerprints, make_recipe, recipe_of
 from ..models import (
-    Addition,
     CellModel,
     Encoding,
     Model,

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..render import Mode
+from .._cameras import Mode
 from ._kinds import MeshRecipe
 from ._multi_view import MultiView
 

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._cameras import assemble, check_cameras, check_neighbors
 from .._options import check_count
 from ..groups import get_group
-from ..render import assemble, camera_rig, check_cameras, check_neighbors
+from ..render import camera_rig
 from ._sources import Folder, Source, entries, same_objects
 
 MAX_VIEWS = 4096

@@ -6,8 +6,3 @@ from ._base import Group, get_group
 from ._finite import FiniteGroup
 
 __all__ = ["FiniteGroup", "Group", "get_group"]
-
-# Until every import has moved:
-# isort: off
-from ._internal import *  # noqa  # fmt: skip
-# End of aliases.

@@ -12,7 +12,8 @@ from torch_geometric.data import Data
 
 from .._files import reading, replacing
 from .._graphs import Potential, check_frames, check_weights, pair_edges
-from ..groups import embed, get_group
+from ..groups import get_group
+from ..groups._internal import embed
 from ._g2o import FREEDOMS, TAGS, read_lines
 from ._g2o_anchors import Anchors
 

@@ -30,8 +30,3 @@ __all__ = [
     "TorsorCNN",
     "TorsorUNet",
 ]
-
-# Until every import has moved:
-# isort: off
-from .._multiview import WIDTH, Addition, ClassHead, describer  # noqa  # fmt: skip
-# End of aliases.

@@ -12,7 +12,8 @@ from torch_geometric.utils import scatter
 from .._graphs import EdgeSet, Measurements, Potential, check_frames
 from .._options import check_count
 from .._precision import cast_like, working_dtype, working_precision
-from ..groups import get_group, refine
+from ..groups import get_group
+from ..groups._internal import refine
 from ._triangles import Triangles
 
 _GROUPS = ("SO2", "SO3", "SE2", "SE3")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._graphs import Measurements, short_cycles
-from ..groups import embed
+from ..groups._internal import embed
 from ..ops import prefers_packed
 
 

@@ -62,10 +62,3 @@ __all__ = [
     "TorsorConv",
     "ViewEncoder",
 ]
-
-# Until every import has moved:
-# isort: off
-from .._graphs import Checker, RADIAL_FUNCTIONS, check_edge_attr, radial_basis  # noqa  # fmt: skip
-from .._multiview import CellEncoder, Cells, Harmonics, dense  # noqa  # fmt: skip
-from .._fourier import correlate, fourier_type, rotation_peaks  # noqa  # fmt: skip
-# End of aliases.

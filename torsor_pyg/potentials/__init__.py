@@ -32,8 +32,3 @@ __all__ = [
     "transport",
     "validate",
 ]
-
-# Until every import has moved:
-# isort: off
-from .._graphs import Types, apply_gauge, are_homogeneous, check_basis, gauge_groups, given_types, potential_group, read_typed, require_reverses  # noqa  # fmt: skip
-# End of aliases.

@@ -8,8 +8,3 @@ from .._cameras import camera_rig, view_graph
 from ._images import draw as draw, render_views
 
 __all__ = ["camera_rig", "render_views", "view_graph"]
-
-# Until every import has moved:
-# isort: off
-from .._cameras import CHANNELS, RIGS, Mode, assemble, check_cameras, check_format, check_neighbors, check_size, upright_cameras  # noqa  # fmt: skip
-# End of aliases.

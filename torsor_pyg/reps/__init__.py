@@ -5,8 +5,3 @@ from ._rep import Rep, RepLike
 from ._wigner import wigner_d
 
 __all__ = ["Rep", "RepLike", "wigner_d"]
-
-# Until every import has moved:
-# isort: off
-from ._internal import *  # noqa  # fmt: skip
-# End of aliases.

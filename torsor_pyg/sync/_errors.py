@@ -8,7 +8,8 @@ from torch import Tensor
 from .._graphs import check_frames
 from .._options import choose
 from .._precision import cast_like, working_precision
-from ..groups import get_group, refine
+from ..groups import get_group
+from ..groups._internal import refine
 from ..ops import full_precision
 from ._edges import angle
 

@@ -13,11 +13,12 @@ from scipy.sparse.linalg import lobpcg
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._graphs import read_typed, require_reverses
 from .._precision import cast_like
-from ..groups import refine
+from ..groups._internal import refine
 from ..ops import full_precision
-from ..potentials import read_typed, require_reverses
-from ..reps import Rep, RepLike, check_features
+from ..reps import Rep, RepLike
+from ..reps._internal import check_features
 from ._graph import BlockGraph, apply
 from ._implicit import correction
 from ._linear import Operator, inverse, solve

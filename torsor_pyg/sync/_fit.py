@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._graphs import Measurements
-from ..groups import Orthogonal
+from ..groups._internal import Orthogonal
 from . import _staircase
 from ._connectivity import check_translations_connect, warn_of_weak_links
 from ._edges import Edges

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..groups import Orthogonal
+from ..groups._internal import Orthogonal
 from ._motions import invert, levers
 
 

@@ -9,7 +9,8 @@ from torch_geometric.data import Batch, Data
 
 from .._graphs import Measurements, Potential, check_frames, check_weights
 from .._options import choose
-from ..groups import Euclidean, Group, Orthogonal, refine as restore
+from ..groups import Group
+from ..groups._internal import Euclidean, Orthogonal, refine as restore
 from ..ops import full_precision
 from ._edges import Edges
 from ._errors import refuse_poses

@@ -30,6 +30,13 @@ class Coarsen(Transform):
 
     Args:
         levels: How many graphs are added. A connected part never shrinks below one node.
+
+    Example:
+        >>> from torsor_pyg.transforms import ToUndirected, coarse_levels
+        >>> path = torch.stack([torch.arange(7), torch.arange(1, 8)])
+        >>> data = ToUndirected()(Data(edge_index=path, edge_psi=torch.eye(2).repeat(7, 1, 1), num_nodes=8))
+        >>> len(coarse_levels(Coarsen(levels=2)(data)))
+        2
     """
 
     def __init__(self, levels: int = 3) -> None:

@@ -24,6 +24,12 @@ class KNNGraph(Transform):
         k: The number of neighbours. A smaller graph becomes complete.
         loop: Count each point as its own nearest neighbour.
         force_undirected: Also add the reverse of every edge.
+
+    Example:
+        >>> from torsor_pyg.groups import get_group
+        >>> data = KNNGraph(k=4)(Data(pos=torch.randn(10, 3), basis=get_group("SO3").sample(10)))
+        >>> data.edge_psi.shape
+        torch.Size([40, 3, 3])
     """
 
     def __init__(self, k: int = 6, loop: bool = False, force_undirected: bool = False) -> None:

@@ -6,8 +6,9 @@ import torch
 from torch import nn
 from torch_geometric.data import Data
 
-from torsor_pyg.models import MVCNN, WIDTH, Encoding, TorsorCNN
-from torsor_pyg.nn import dense, fourier_type
+from torsor_pyg._fourier import fourier_type
+from torsor_pyg._multiview import WIDTH, dense
+from torsor_pyg.models import MVCNN, Encoding, TorsorCNN
 from torsor_pyg.reps import Rep
 
 

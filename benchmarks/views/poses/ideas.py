@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
+from torsor_pyg._multiview import WIDTH, Cells, dense
 from torsor_pyg._tasks import Orienting, Task, TrainConfig, Unlabelled
 from torsor_pyg._tasks._typed import PooledFourier
 from torsor_pyg._tasks._unlabelled import contrast
-from torsor_pyg.models import WIDTH, Encoding, Model
+from torsor_pyg.models import Encoding, Model
 from torsor_pyg.models._torsor_cnn import _irreps, _Lift
-from torsor_pyg.nn import AlignedPool, BatchNorm, Cells, Linear, dense
+from torsor_pyg.nn import AlignedPool, BatchNorm, Linear
 from torsor_pyg.reps import Rep
 
 MOST_CLASSES = 40

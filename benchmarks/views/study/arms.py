@@ -12,14 +12,14 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter, to_dense_batch
 
 from torsor_pyg._graphs._forest import frames_to_root, spanning_forest
+from torsor_pyg._multiview import WIDTH, Cells
 from torsor_pyg._tasks import Classification
 from torsor_pyg._tasks._splits import Splits
 from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.groups import get_group
-from torsor_pyg.models import WIDTH, CellModel, Encoding
+from torsor_pyg.models import CellModel, Encoding
 from torsor_pyg.models._cell_model import ViewSummary
 from torsor_pyg.nn import AlignedTripletLoss, Linear
-from torsor_pyg.nn._views._cells import Cells
 from torsor_pyg.reps import Rep
 from torsor_pyg.train import TrainConfig
 

@@ -9,9 +9,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from ..._cameras import CHANNELS, Mode, check_format
 from ..._options import check_stretch
 from ...io import PARSERS, read_arrays
-from ...render import CHANNELS, Mode, camera_rig, check_format, draw
+from ...render import camera_rig, draw
 from .._recipe import Recipe, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Source
 

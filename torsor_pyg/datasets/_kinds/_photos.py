@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._cameras import upright_cameras
 from ..._options import choose
 from ...io import PARSERS
-from ...render import upright_cameras
 from .._recipe import Evidence, ViewOptions, check_counts
 from .._sources import Folder, Shot, Source, entries, name_below, walk
 from ._angles import AnglePattern

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..._cameras import check_size
 from ..._options import check_count, choose
-from ...render import check_size
 from .._recipe import Recipe, ViewOptions
 from .._sources import Folder, Shot, Source
 from ._companions import MaskFinder, holds_companions

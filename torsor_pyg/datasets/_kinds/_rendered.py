@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..._cameras import RIGS, upright_cameras
 from ..._options import choose
-from ...render import RIGS, upright_cameras
 from .._recipe import MAX_VIEWS, Evidence, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Shot, Source, entries
 from ._angles import check_elevation

@@ -10,8 +10,3 @@ from ._holonomy import Holonomy
 from ._learned_potential import LearnedPotential
 from ._prepared_graph import CheckedGraph, CompleteGraphs, PreparedGraph, read_graph
 from ._route import Flow, Route, kernel_precision, mean_shares
-
-# Until every import has moved:
-# isort: off
-from ..._graphs import Check, Checker, check_batch  # fmt: skip
-# End of aliases.

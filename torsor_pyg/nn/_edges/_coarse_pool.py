@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ..._graphs import Check, Checker, check_batch
 from ...ops import add_up, can_fuse, full_precision, take, transport
-from ...reps import Rep, RepLike, check_features
-from ._checks import Check, Checker, check_batch
+from ...reps import Rep, RepLike
+from ...reps._internal import check_features
 from ._prepared_graph import read_graph
 from ._route import kernel_precision
 

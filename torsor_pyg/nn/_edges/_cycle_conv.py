@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from ..._graphs import plain_index
+from ..._graphs import Check, plain_index
 from ..._options import check_count
 from ..._precision import working_precision
 from ...ops import add_up, check_indices, is_free_to_read, take
-from ...reps import Rep, RepLike, check_features
+from ...reps import Rep, RepLike
+from ...reps._internal import check_features
 from .._node import Linear
-from ._checks import Check
 from ._holonomy import Holonomy, transports
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._graphs import check_shapes, plain_index
+from ..._graphs import Check, Checker, check_shapes, plain_index
 from ..._precision import matmul, working_precision
 from ...groups import Group
 from ...ops import Constant, full_precision, is_free_to_read, take
-from ...reps import Rep, RepLike, from_terms, parts_of_elements
-from ._checks import Check, Checker
+from ...reps import Rep, RepLike
+from ...reps._internal import from_terms, parts_of_elements
 
 
 class Holonomy(torch.nn.Module):

@@ -5,7 +5,3 @@ from ._density import RotationDensity, RotationDensityLoss
 from ._regularizer import FrustrationRegularizer
 from ._triplet import AlignedTripletLoss
 from ._view_encoder import ViewEncoder
-
-# Until every import has moved:
-_cells = __import__("importlib").import_module("torsor_pyg._multiview._cells")
-# End of aliases.

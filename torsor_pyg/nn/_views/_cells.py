@@ -1,3 +1,0 @@
-# Until every import has moved:
-from ..._multiview import Cells  # noqa: F401
-# End of aliases.
