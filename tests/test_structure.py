@@ -56,15 +56,20 @@ def test_the_search_finds_a_trespass():
 
 # The private names that another package needs from a public one. Move code in preference to adding one.
 CROSSING = {
+    "datasets": "",
     "groups": "",
+    "inference": "",
+    "io": "",
     "loader": "",
-    "models": "CellModel built_in_models encoder_arguments find_model model_arguments model_identity model_options",
+    "models": "",
     "nn": "CompleteGraphs weight_matrices",
     "plot": "saver",
     "potentials": "",
     "render": "draw",
     "reps": "",
+    "sync": "fit_frames rotations_of weak_spots",
     "testing": "",
+    "train": "train_run",
     "transforms": "check_frames_fit weld",
 }
 

@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.common import save
 from torsor_pyg.inference import Checkpoint, Duplicate, find_duplicates
 from torsor_pyg.inference._surface import Surface
-from torsor_pyg.io import read_arrays, write_arrays
+from torsor_pyg.io._internal import read_arrays, write_arrays
 
 WARM_UP = 10
 CHECKED_PAIRS = 100

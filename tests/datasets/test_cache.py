@@ -18,7 +18,8 @@ import torch
 from PIL import Image
 
 from torsor_pyg._files import replacing
-from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _cache, _sources, fingerprints
+from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _cache, _sources
+from torsor_pyg.datasets._internal import fingerprints
 from torsor_pyg.datasets._kinds import _meshes, _pictures
 
 from ..pictures import photograph, save

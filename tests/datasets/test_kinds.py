@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from torsor_pyg._tasks._splits import load_splits
-from torsor_pyg.datasets import Recipe, _kinds, recipe_of
+from torsor_pyg.datasets import _kinds
+from torsor_pyg.datasets._internal import Recipe, recipe_of
 from torsor_pyg.datasets._recipe import rig_rotations
 from torsor_pyg.datasets._sources import Source
 from torsor_pyg.inference import Checkpoint, Index

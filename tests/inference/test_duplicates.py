@@ -11,7 +11,7 @@ from torsor_pyg._tasks import Objects, describe
 from torsor_pyg.inference import Checkpoint, Index, _duplicates, align, find_duplicates
 from torsor_pyg.inference._congruence import Comparison
 from torsor_pyg.inference._surface import WIDTH_ERROR, Surface
-from torsor_pyg.io import read_arrays, write_arrays
+from torsor_pyg.io._internal import read_arrays, write_arrays
 from torsor_pyg.models import MVCNN, TorsorCNN
 
 TURN = Rotation.from_rotvec([1.0, -2.0, 0.5]).as_matrix()

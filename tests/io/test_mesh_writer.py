@@ -7,7 +7,8 @@ import torch
 import trimesh
 from torch_geometric.data import Data
 
-from torsor_pyg.io import PARSERS, read_mesh, write_mesh
+from torsor_pyg.io import read_mesh, write_mesh
+from torsor_pyg.io._internal import PARSERS
 
 from ..step import TETRAHEDRON, step_text
 

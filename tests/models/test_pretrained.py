@@ -9,7 +9,8 @@ import transformers
 
 from torsor_pyg.datasets import MeshMultiView
 from torsor_pyg.inference import Checkpoint, evaluate
-from torsor_pyg.models import PretrainedEncoder, TorsorCNN, encoder_arguments
+from torsor_pyg.models import PretrainedEncoder, TorsorCNN
+from torsor_pyg.models._internal import encoder_arguments
 from torsor_pyg.train import TrainConfig, fit
 
 from ..helpers import relative_error

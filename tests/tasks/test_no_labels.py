@@ -8,7 +8,7 @@ from torsor_pyg._tasks import Share, Unlabelled
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg._tasks._typed import first_rotations
 from torsor_pyg._tasks._view_task import build_model
-from torsor_pyg.datasets import Source
+from torsor_pyg.datasets._internal import Source
 from torsor_pyg.datasets._tree import read_loose_tree
 from torsor_pyg.groups import get_group
 from torsor_pyg.inference import Checkpoint, Index

@@ -14,7 +14,8 @@ import torch
 
 from torsor_pyg import cli
 from torsor_pyg.cli import _commands
-from torsor_pyg.inference import Checkpoint, Index, RunFolder, evaluate
+from torsor_pyg.inference import Checkpoint, Index, evaluate
+from torsor_pyg.inference._internal import RunFolder
 from torsor_pyg.train import TrainConfig, _module, fit
 from torsor_pyg.train._module import Training
 

@@ -13,7 +13,8 @@ from torsor_pyg import cli
 from torsor_pyg._tasks import ViewTask
 from torsor_pyg.cli._arguments import make_parser
 from torsor_pyg.inference import Checkpoint, Index, evaluate
-from torsor_pyg.models import MVCNN, Encoding, Model, TorsorCNN, built_in_models, find_model
+from torsor_pyg.models import MVCNN, Encoding, Model, TorsorCNN
+from torsor_pyg.models._internal import built_in_models, find_model
 from torsor_pyg.train import TrainConfig, fit
 
 from ..own_model import Silhouettes

@@ -11,7 +11,8 @@ from torsor_pyg import cli
 from torsor_pyg._tasks import Share, SyncConfig, Synchronizing, pair_errors
 from torsor_pyg._tasks._pose_graphs import Pieces
 from torsor_pyg.groups import get_group
-from torsor_pyg.inference import Checkpoint, weigh_edges
+from torsor_pyg.inference import Checkpoint
+from torsor_pyg.inference._internal import weigh_edges
 from torsor_pyg.io import read_g2o, write_g2o
 from torsor_pyg.models import MVCNN, EdgeJudge
 from torsor_pyg.transforms import ToUndirected

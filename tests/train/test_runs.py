@@ -21,7 +21,8 @@ from torsor_pyg import cli
 from torsor_pyg._tasks import _view_task
 from torsor_pyg._tasks._batches import RandomBatches
 from torsor_pyg._tasks._splits import load_splits
-from torsor_pyg.inference import Checkpoint, choose_device
+from torsor_pyg.inference import Checkpoint
+from torsor_pyg.inference._internal import choose_device
 from torsor_pyg.train import TrainConfig, _fit, fit
 from torsor_pyg.train._folder import claim
 from torsor_pyg.train._module import Training

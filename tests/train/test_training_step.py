@@ -12,7 +12,8 @@ from torch_geometric.data import Batch
 from torsor_pyg._multiview import _cells
 from torsor_pyg._tasks import Classification, Share
 from torsor_pyg._tasks._batches import RandomBatches
-from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, ViewStore, _store
+from torsor_pyg.datasets import MeshMultiView, PhotoMultiView, _store
+from torsor_pyg.datasets._internal import ViewStore
 from torsor_pyg.inference import Checkpoint, Index
 from torsor_pyg.models import EMVN, MVCNN, TorsorCNN
 from torsor_pyg.nn import FrustrationRegularizer, ViewEncoder

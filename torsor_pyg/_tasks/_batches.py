@@ -9,8 +9,8 @@ from torch_geometric.data import Batch
 
 from .._cameras import assemble
 from .._precision import matmul
-from ..datasets import MultiView, ViewStore, recipe_of
-from ..models import find_model
+from ..datasets._internal import MultiView, ViewStore, recipe_of
+from ..models._internal import find_model
 from ._base import Share
 from ._config import TrainConfig, view_options
 

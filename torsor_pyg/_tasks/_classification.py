@@ -11,8 +11,9 @@ from torch.nn import functional as F
 from torch_geometric.data import Data
 
 from .._multiview import WIDTH, ClassHead
-from ..datasets import MultiView
-from ..models import CellModel, Model, Prediction
+from ..datasets._internal import MultiView
+from ..models import Model, Prediction
+from ..models._internal import CellModel
 from ..nn import AlignedTripletLoss, FrustrationLoss, FrustrationRegularizer
 from ..reps import Rep
 from ..reps._internal import turns

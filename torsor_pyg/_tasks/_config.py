@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from .._options import check_stretch
-from ..datasets import Recipe, ViewOptions
-from ..models import CellModel, Model, PretrainedEncoder, built_in_models, find_model, model_options
+from ..datasets._internal import Recipe, ViewOptions
+from ..models import Model, PretrainedEncoder
+from ..models._internal import CellModel, built_in_models, find_model, model_options
 from ._base import RunConfig, bad_counts
 from ._defaults import with_picture_defaults
 

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
 from .._files import user_path
-from ..datasets import Recipe, Source, find_objects, make_recipe
+from ..datasets._internal import Recipe, Source, find_objects, make_recipe
 from ._base import Trained, task_of
 from ._view_task import ViewTask
 

@@ -11,8 +11,9 @@ from torch_geometric.data import Data
 
 from .._multiview import WIDTH, Cells
 from .._precision import matmul
-from ..datasets import MultiView
-from ..models import CellModel, Encoding, Model
+from ..datasets._internal import MultiView
+from ..models import Encoding, Model
+from ..models._internal import CellModel
 from ..nn import RotationDensity, RotationDensityLoss
 from ..reps import Rep
 from ._base import Share

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._graphs import short_cycles
-from ..datasets import walk
+from ..datasets._internal import walk
 from ..groups import get_group
 from ..io import read_g2o
 

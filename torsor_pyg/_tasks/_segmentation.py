@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from torch_geometric.data import Batch, Data
 
 from .._files import hash_files
-from ..datasets import SegmentedMeshes, hold_out
+from ..datasets import SegmentedMeshes
+from ..datasets._internal import hold_out
 from ..models import HeatNet
 from ._base import Course, RunConfig, Share, Task, Trained, bad_counts
 from ._surface_samples import Sampler

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..datasets import MultiView, Survey, hold_out
+from ..datasets._internal import MultiView, Survey, hold_out
 from ._config import TrainConfig, view_options
 
 

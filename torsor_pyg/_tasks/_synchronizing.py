@@ -14,7 +14,7 @@ from torch_geometric.data import Batch, Data
 
 from .._files import hash_files
 from .._graphs import spanning_forest
-from ..datasets import hold_out
+from ..datasets._internal import hold_out
 from ..models import EdgeJudge
 from ..sync import synchronize
 from ._base import Course, RunConfig, Share, Task, Trained, bad_counts

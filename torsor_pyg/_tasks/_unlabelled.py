@@ -14,8 +14,9 @@ from .._cameras import assemble
 from .._fourier import correlate, rotation_peaks
 from .._multiview import WIDTH, Addition, describer
 from .._precision import matmul, working_precision
-from ..datasets import MultiView
-from ..models import Encoding, Model, find_model
+from ..datasets._internal import MultiView
+from ..models import Encoding, Model
+from ..models._internal import find_model
 from ..nn import RotationDensityLoss
 from ..ops import full_precision
 from ..reps import Rep

@@ -13,17 +13,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from .._multiview import Addition
-from ..datasets import MultiView, fingerprints, make_recipe, recipe_of
-from ..models import (
-    CellModel,
-    Encoding,
-    Model,
-    PretrainedEncoder,
-    encoder_arguments,
-    find_model,
-    model_arguments,
-    model_identity,
-)
+from ..datasets._internal import MultiView, fingerprints, make_recipe, recipe_of
+from ..models import Encoding, Model, PretrainedEncoder
+from ..models._internal import CellModel, encoder_arguments, find_model, model_arguments, model_identity
 from ..reps import Rep
 from ._base import Course, Share, Task, Trained, in_evaluation, join, task_of
 from ._batches import RandomBatches

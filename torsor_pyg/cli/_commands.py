@@ -24,7 +24,8 @@ def train(
 ) -> None:
     """Train on a folder of data, then evaluate."""
     from .._tasks import Classification, task_for_flags
-    from ..datasets import ModelNetMultiView, locate_modelnet
+    from ..datasets import ModelNetMultiView
+    from ..datasets._internal import locate_modelnet
     from ..train import train_run
 
     tree = user_path(root).absolute()
@@ -58,7 +59,8 @@ def evaluate(
 ) -> None:
     """Measure a run on the test split: its accuracy and retrieval mAP, or its own task's metrics."""
     from .._tasks import Classification, ViewTask, task_of
-    from ..inference import Checkpoint, RunFolder
+    from ..inference import Checkpoint
+    from ..inference._internal import RunFolder
 
     draw = _drawer(plot, "plot_confusion")
     checkpoint = Checkpoint.load(run, device=accelerator)

@@ -9,8 +9,9 @@ import torch_geometric
 
 from .. import __version__
 from .._files import user_path
-from ..inference import Checkpoint, RunFolder, checkpoint_content
-from ..models import built_in_models, model_options
+from ..inference import Checkpoint
+from ..inference._internal import RunFolder, checkpoint_content
+from ..models._internal import built_in_models, model_options
 from ..ops import describe_cpu
 
 

@@ -9,7 +9,8 @@ import torch
 from torch_geometric.data import Data
 
 from .._graphs import spanning_forest
-from ..io import read_g2o, write_solved
+from ..io import read_g2o
+from ..io._internal import write_solved
 from ..sync import Synchronization, synchronize, weak_spots
 
 _LISTED = 3
@@ -35,7 +36,7 @@ def solve_file(path: Path, options: Options) -> tuple[Data, Synchronization]:
     if not has_information:  # Weights of 1 would make the map depend on the unit of length.
         data.edge_weight = data.edge_translation_weight = data.edge_information = None
     if options.model is not None:
-        from ..inference import weigh_edges
+        from ..inference._internal import weigh_edges
 
         data = weigh_edges(options.model, data)
     nothing = torch.zeros(data.num_edges, dtype=torch.bool)

@@ -73,8 +73,8 @@ def _write_coloured(found: "dict[Path, Segmentation]", names: Sequence[Any], giv
     """Each at its place below the folder that the ``given`` paths share. Classes with names are numbered from 0."""
     import numpy as np
 
-    from ..inference import class_colours
-    from ..io import read_arrays, write_labelled
+    from ..inference._internal import class_colours
+    from ..io._internal import read_arrays, write_labelled
 
     shared = os.path.commonpath(
         [os.path.normpath((path if path.is_dir() else path.parent).absolute()) for path in given]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..io import WRITERS, read_arrays, write_arrays
+from ..io._internal import WRITERS, read_arrays, write_arrays
 
 
 def check_destination(out: Path) -> None:

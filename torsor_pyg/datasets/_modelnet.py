@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..io import PARSERS
+from ..io._internal import PARSERS
 from ._download import fetch_tree
 from ._mesh_multi_view import MeshMultiView
 from ._sources import entries

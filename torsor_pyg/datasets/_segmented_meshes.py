@@ -13,7 +13,7 @@ from torch_geometric.data import Data, Dataset
 
 from .._files import user_path
 from .._options import check_count
-from ..io import LABEL_PROPERTIES, LABEL_SUFFIXES, Element, Labels, read_arrays, read_labels
+from ..io._internal import LABEL_PROPERTIES, LABEL_SUFFIXES, Element, Labels, read_arrays, read_labels
 from ._sources import Source, entries
 from ._surface_files import SurfaceCache, find_meshes
 from ._tree import has_test_folder, hold_out

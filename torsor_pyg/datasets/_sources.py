@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._files import hash_files
-from ..io import Lens
+from ..io._internal import Lens
 
 
 class Shot(NamedTuple):

@@ -16,7 +16,8 @@ from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
 from .._files import hash_files, replacing
-from ..io import PARSERS, read_arrays, read_mesh
+from ..io import read_mesh
+from ..io._internal import PARSERS, read_arrays
 from ..transforms import PrepareSurface, weld
 from ._sources import walk
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..io import PARSERS
+from ..io._internal import PARSERS
 from ._sources import Source, entries, same_objects
 
 SPLITS = ("train", "test")

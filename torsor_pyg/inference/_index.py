@@ -12,7 +12,7 @@ from torch import Tensor
 from .._files import Changed, hash_files, locked, user_path
 from .._options import check_count
 from .._tasks import Objects, Paths, each_path, outputs, refuse_unreadable
-from ..datasets import Source
+from ..datasets._internal import Source
 from ._checkpoint import Checkpoint, checkpoint_content
 from ._sharing import own_share, together
 from ._stored import load_stored, save_stored

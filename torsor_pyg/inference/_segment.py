@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._tasks import Paths, Segmenting, each_path, in_evaluation, refuse_unreadable
-from ..datasets import find_meshes, prepare_file
+from ..datasets._internal import find_meshes, prepare_file
 from ._checkpoint import Checkpoint
 
 _GOLDEN = 0.381966  # Of a turn, so that no two hues are alike, and neighbours far apart.

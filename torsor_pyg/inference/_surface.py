@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
-from ..io import read_arrays
+from ..io._internal import read_arrays
 from ._nearest import find_offsets
 
 WIDTH_ERROR = 0.003  # Widths are measured in finitely many directions, which a rotation changes.

@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from ..inference import Orientation
-from ..io import read_arrays
+from ..io._internal import read_arrays
 from ..render import camera_rig, draw
 from ._space import show_image
 from ._text import plain, with_fonts

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..datasets import thumbnail
+from ..datasets._internal import thumbnail
 from ._space import show_image
 from ._text import plain, with_fonts
 

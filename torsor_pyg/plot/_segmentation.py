@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..inference import class_colours
+from ..inference._internal import class_colours
 from ._space import array
 from ._text import plain, with_fonts
 

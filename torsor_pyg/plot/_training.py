@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..inference import RunFolder
+from ..inference._internal import RunFolder
 from ._text import plain, with_fonts
 
 _TITLES = {"loss": "Training loss", "val_accuracy": "Validation accuracy (%)", "val_map": "Validation mAP (%)"}

@@ -13,7 +13,8 @@ from lightning.pytorch.loggers import Logger
 
 from .._files import user_path
 from .._tasks import RunConfig, Share, TrainConfig, in_evaluation
-from ..inference import Checkpoint, checkpoint_content, together
+from ..inference import Checkpoint
+from ..inference._internal import checkpoint_content, together
 from ._folder import claim, settings_of
 from ._module import Training
 from ._processes import evaluate_together, find_processes

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._files import Busy, locked
 from .._tasks import RunConfig
-from ..inference import RunFolder
+from ..inference._internal import RunFolder
 
 # These decide how a run is computed and not what it is, so it may resume with others.
 _FREE_TO_CHANGE = ("accelerator", "compile")

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
 from .._tasks import Course, Share
-from ..inference import RunFolder
+from ..inference._internal import RunFolder
 from ._muon import Muon
 from ._processes import Processes, evaluate_together
 from ._statistics import estimate_statistics

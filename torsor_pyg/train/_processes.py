@@ -9,7 +9,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasti
 from torch import distributed
 
 from .._tasks import Task, join
-from ..inference import together
+from ..inference._internal import together
 
 
 class Processes(NamedTuple):

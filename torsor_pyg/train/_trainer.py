@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from .._tasks import RunConfig
-from ..inference import RunFolder, choose_device
+from ..inference._internal import RunFolder, choose_device
 from ._module import Training
 from ._processes import Cluster, Processes
 from ._signals import StopAtOnce

@@ -16,7 +16,7 @@ from benchmarks.views.study.corruptions import occlusion
 from torsor_pyg._tasks import Share, ViewTask
 from torsor_pyg._tasks._splits import Splits, load_splits
 from torsor_pyg._tasks._view_task import build_model
-from torsor_pyg.datasets import MultiView
+from torsor_pyg.datasets._internal import MultiView
 from torsor_pyg.inference import Checkpoint
 from torsor_pyg.train._muon import Muon
 from torsor_pyg.train._statistics import estimate_statistics

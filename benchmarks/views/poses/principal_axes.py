@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from torsor_pyg.inference._surface import Surface
-from torsor_pyg.io import read_arrays
+from torsor_pyg.io._internal import read_arrays
 
 FLIPS = torch.tensor(Rotation.create_group("O").as_matrix()).round().float()
 SIDE = 12

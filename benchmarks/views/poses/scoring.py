@@ -6,7 +6,7 @@ from torch import Tensor
 from benchmarks.views.study.corruptions import occlusion
 from torsor_pyg._tasks import Task
 from torsor_pyg._tasks._orientation import orientation_scores
-from torsor_pyg.datasets import MultiView
+from torsor_pyg.datasets._internal import MultiView
 from torsor_pyg.inference import evaluate
 from torsor_pyg.nn import RotationDensity, RotationDensityLoss
 from torsor_pyg.transforms import RandomGauge

@@ -17,8 +17,9 @@ from torsor_pyg._tasks import Classification
 from torsor_pyg._tasks._splits import Splits
 from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.groups import get_group
-from torsor_pyg.models import CellModel, Encoding
+from torsor_pyg.models import Encoding
 from torsor_pyg.models._cell_model import ViewSummary
+from torsor_pyg.models._internal import CellModel
 from torsor_pyg.nn import AlignedTripletLoss, Linear
 from torsor_pyg.reps import Rep
 from torsor_pyg.train import TrainConfig

@@ -12,10 +12,11 @@ from benchmarks.views.study.corruptions import TRAINING_NOISE, image_noise
 from torsor_pyg._tasks import Course
 from torsor_pyg._tasks._batches import RandomBatches
 from torsor_pyg._tasks._splits import Splits, load_splits
-from torsor_pyg.datasets import fingerprints
+from torsor_pyg.datasets._internal import fingerprints
 from torsor_pyg.datasets._multi_view import MultiView
 from torsor_pyg.datasets._tree import hold_out
-from torsor_pyg.inference import RunFolder, evaluate
+from torsor_pyg.inference import evaluate
+from torsor_pyg.inference._internal import RunFolder
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._processes import Processes
 from torsor_pyg.train._trainer import make_trainer, run as run_trainer

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._cameras import CHANNELS, Mode, check_format
 from ..._options import check_stretch
-from ...io import PARSERS, read_arrays
+from ...io._internal import PARSERS, read_arrays
 from ...render import camera_rig, draw
 from .._recipe import Recipe, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Source

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._cameras import upright_cameras
 from ..._options import choose
-from ...io import PARSERS
+from ...io._internal import PARSERS
 from .._recipe import Evidence, ViewOptions, check_counts
 from .._sources import Folder, Shot, Source, entries, name_below, walk
 from ._angles import AnglePattern

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._cameras import upright_cameras
-from ...io import Lens, read_colmap_images, read_nerf_frames
+from ...io._internal import Lens, read_colmap_images, read_nerf_frames
 from .._sources import Shot, entries, walk
 from ._angles import read_angles
 from ._companions import without_companions
