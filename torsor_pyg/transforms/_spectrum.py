@@ -1,11 +1,13 @@
 """The lowest modes of a Laplacian, in a form that does not depend on the solver."""
 
+import functools
 from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
+from threadpoolctl import ThreadpoolController
 
 _DENSE = 300  # Up to this size, or five times the number of modes, all of them are computed.
 _FADE = 0.1  # The share of the spectrum, below the cut, over which the modes fade out.
@@ -34,7 +36,9 @@ def lowest_modes(
     # A piece's lowest modes are the highest of this matrix's inverse, whose eigenvalues are 1 / (1 + λ Σ M).
     shifted = sparse.csr_array(laplacian[order][:, order] + sparse.diags_array(root**2))
     spans = [slice(*ends) for ends in pairwise([0, *np.bincount(piece).cumsum()])]
-    found = [_solve_piece(shifted[span, span], root[span], count + 1 + skip) for span in spans]
+    # NumPy and SciPy each have a pool of threads. Called in turn on such small products, they fight over the cores.
+    with _pools().limit(limits=1, user_api="blas"):
+        found = [_solve_piece(shifted[span, span], root[span], count + 1 + skip) for span in spans]
 
     places = [(owner, row) for owner, (inverses, _) in enumerate(found) for row in range(skip, len(inverses))]
     values = 1 / np.concatenate([inverses[skip:] for inverses, _ in found]).clip(1e-12) - 1
@@ -51,6 +55,11 @@ def lowest_modes(
         vectors[mode, order[spans[owner]]] = fade[mode] * found[owner][1][row]
     values = values[:count]
     return np.pad(values, (0, count - len(values))), np.ascontiguousarray((vectors / np.sqrt(mass)).T)
+
+
+@functools.cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _solve_piece(shifted: sparse.csr_array, root: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
