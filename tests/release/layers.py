@@ -120,8 +120,13 @@ LAYERS = {
     "HeatNet": (lambda: models.HeatNet("SO2:1x0", "SO2:2x0+1x1", channels=4, vectors=2, blocks=2), on_prepared),
     "CycleConv": (lambda: nn.CycleConv(O3, O3), lambda layer: layer(numbers(6, 16), *triangle("SO3"), 3)[0]),
     "EdgeJudge": (lambda: models.EdgeJudge("SE3", **SMALL), on_poses),
+    "RelationalConv": (
+        lambda: nn.RelationalConv("SU2:1xtrivial+1xadjoint", "SU2:2xtrivial+1xadjoint", 2),
+        on_edges("SU2", edge_type=torch.tensor([0, 1, 1, 0])),
+    ),
 }
 STATELESS = {
+    "MatrixProduct": lambda: nn.MatrixProduct("SU2:1xtrivial+1xadjoint"),
     "Gradient": lambda: nn.Gradient("SO2:2x0"),
     "Holonomy": lambda: nn.Holonomy("0e+1e"),
     "AlignedTripletLoss": lambda: nn.AlignedTripletLoss(O3),

@@ -40,8 +40,9 @@ def write_layers(folder):
             for parameter in layer.parameters():  # A weight that starts at 0 or 1 would hide a change in its meaning.
                 parameter.add_(0.2 * torch.randn_like(parameter))
             stored[name] = {"state_dict": layer.state_dict(), "output": call(layer)}
-    earlier = {name for path in folder.parent.glob("*/layers.pt") for name in torch.load(path)}
-    torch.save({name: entry for name, entry in stored.items() if name not in earlier}, folder / "layers.pt")
+    earlier = {path: torch.load(path) for path in folder.parent.glob("*/layers.pt")}
+    fresh = {name: entry for name, entry in stored.items() if not any(name in each for each in earlier.values())}
+    torch.save(earlier.get(folder / "layers.pt", {}) | fresh, folder / "layers.pt")
 
 
 def stop_early(module):
