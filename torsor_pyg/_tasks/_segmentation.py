@@ -79,7 +79,7 @@ class Segmenting(Task):
         meshes = read(train=True)
         if len(meshes.classes) < 2:
             raise ValueError(f"Every label in {root} is {meshes.classes[0]}. Label two kinds of part at least.")
-        test = read(train=False, classes=meshes.classes) if config.test else []
+        test: Sequence[Data] = read(train=False, classes=meshes.classes) if config.test else []
         held = hold_out(meshes.paths, torch.zeros(len(meshes)), config.validation)
         sampler = Sampler(meshes[~held], config.step_vertices, config.stretch, config.jitter)
         count = max(1, config.batch_size // share.processes)
@@ -89,7 +89,7 @@ class Segmenting(Task):
             samples = [sampler.draw(first + place, config.seed) for place in range(count)]
             return samples[0] if count == 1 else Batch.from_data_list(samples)
 
-        sizes = {"channels": config.hidden_channels, "blocks": config.num_layers}
+        sizes: dict[str, Any] = {"channels": config.hidden_channels, "blocks": config.num_layers}
         files = zip(meshes.paths, meshes.label_paths, strict=True)
         return Course(
             task=cls(HeatNet(None, f"SO2:{len(meshes.classes)}x0", **sizes, **config.model_options), config),
@@ -126,10 +126,10 @@ class Segmenting(Task):
     @classmethod
     def judge(cls, model: HeatNet, data: Data) -> tuple[Tensor, Tensor]:
         logits = model(data)
-        return sum(logits[corner] for corner in data.label_index).argmax(1), data.y
+        return logits[data.label_index].sum(0).argmax(1), data.y
 
     @classmethod
-    def scores(cls, found: Tensor, true: Tensor, **_: Any) -> dict[str, float]:  # type: ignore[override]
+    def scores(cls, found: Tensor, true: Tensor, **_: Any) -> dict[str, float]:
         """In percent: the elements that are right, and the mean intersection over union of the true classes."""
         count = int(max(found.max(), true.max())) + 1
         hits, guesses, truths = (labels.bincount(minlength=count) for labels in (true[found == true], found, true))

@@ -76,7 +76,7 @@ def segment(
         vertex_index = surface.vertex_index
         with in_evaluation(checkpoint.model) as device:
             logits = checkpoint.model(surface.to(device)).cpu()
-        found[path] = Segmentation(logits.argmax(1)[vertex_index], sum(logits[corner] for corner in face).argmax(1))
+        found[path] = Segmentation(logits.argmax(1)[vertex_index], logits[face].sum(0).argmax(1))
     return found or refuse_unreadable()
 
 

@@ -37,14 +37,14 @@ def read_labels(path: Path, mesh: Path, num_vertices: int, face: np.ndarray) -> 
     """The labels in ``path`` for that mesh, whose triangles are ``face``. None for a PLY file that holds none."""
     with reading(path):
         content = path.read_bytes()
-        kinds: Collection[Element] = ("edge",) if path.suffix.lower() == ".eseg" else ("vertex", "face")
+        kinds: list[Element] = ["edge"] if path.suffix.lower() == ".eseg" else ["vertex", "face"]
         if path.suffix.lower() == ".ply":
             ply = parse_ply_properties(content, LABEL_PROPERTIES)
             held: dict[Element, dict[str, np.ndarray]] = {"vertex": ply.of_vertices, "face": ply.of_faces}
             found = [(kind, held[kind][name]) for name in LABEL_PROPERTIES for kind in held if name in held[kind]]
             if not found:
                 return None
-            kinds = (found[0][0],)
+            kinds = [found[0][0]]
             distinct, numbers = np.unique(found[0][1], return_inverse=True)
         else:
             distinct, numbers = np.unique(_entries(content), return_inverse=True)

@@ -79,7 +79,7 @@ def parse_ply_properties(content: bytes, names: Collection[str]) -> Ply:
         raise ValueError("it has no vertices with x, y and z. Export it again.")
     pos = np.column_stack([vertex[axis] for axis in "xyz"]).astype(np.float64)
     face = columns.get("face", {})
-    polygons = face.get("vertex_indices", face.get("vertex_index", None if face else []))
+    polygons: Any = face.get("vertex_indices", face.get("vertex_index", None if face else []))
     return Ply(pos, _faces(pos, polygons), _numbers(vertex, names), _numbers(face, names), polygons)
 
 

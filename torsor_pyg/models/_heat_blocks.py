@@ -106,7 +106,7 @@ class Stream(nn.Module):
             last = slopes[..., -channels:]
             return (first[:, :, :1] * last[:, :, 1:] - first[:, :, 1:] * last[:, :, :1]).tanh()
         bounded = first * (1 + first.square().sum(2, keepdim=True)).rsqrt()
-        return torch.stack(power(*bounded.unbind(2), int(self.kind.name)), 2)
+        return torch.stack(power(bounded[:, :, 0], bounded[:, :, 1], int(self.kind.name)), 2)
 
     def _through_space(self, x: Tensor, height: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
         """Vectors spread as arrows in space, which keep their direction where those along the surface would turn."""
@@ -130,8 +130,9 @@ class HeatBlock(nn.Module):
         self.to_slopes = nn.Linear(channels, slopes, bias=False)
         self.mix = Mix(slopes, slopes, not mirrors)
         self.landmarks = Landmarks(channels, landmarks) if landmarks else None
-        self.streams = nn.ModuleList(Stream(kind, vectors, channels, not mirrors) for kind in kinds)
-        inputs = 2 * channels + slopes + 2 * landmarks + sum(stream.width for stream in self.streams)
+        streams = [Stream(kind, vectors, channels, not mirrors) for kind in kinds]
+        self.streams = nn.ModuleList(streams)
+        inputs = 2 * channels + slopes + 2 * landmarks + sum(stream.width for stream in streams)
         self._outputs = [channels, *[2 * vectors] * len(kinds)]
         self.mlp = nn.Sequential(
             nn.Linear(inputs, 2 * channels), nn.SiLU(), nn.Linear(2 * channels, sum(self._outputs))

@@ -219,4 +219,4 @@ def _of_shape(kind: Block, shape: Shape, long: Tensor, bending: Tensor) -> Tenso
         return vectors[:, :, :1, :1] * vectors[:, :, 1:, 1:] - vectors[:, :, 1:, :1] * vectors[:, :, :1, 1:]
     frequency = int(kind.name)
     pair, exponent = (vectors[..., 0], frequency) if frequency % 2 else (bending, frequency // 2)
-    return torch.stack(power(*pair.unbind(2), exponent), 2)[..., None]
+    return torch.stack(power(pair[:, :, 0], pair[:, :, 1], exponent), 2)[..., None]

@@ -109,6 +109,6 @@ def _draw(axes: Any, pos: np.ndarray, face: np.ndarray | None, labels: np.ndarra
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         shade = 0.55 + 0.45 * abs(normals[:, 2:]) / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
         painted = colours[labels[order]] * shade.clip(0, 1)
-        axes.add_collection(PolyCollection(corners[:, :, :2], color=painted, linewidths=0.3, rasterized=True))  # type: ignore[arg-type]
+        axes.add_collection(PolyCollection(corners[:, :, :2], color=painted, linewidths=0.3, rasterized=True))
         axes.autoscale_view()
     axes.set_aspect("equal")

@@ -1,6 +1,7 @@
 """The lowest modes of a Laplacian, in a form that does not depend on the solver."""
 
 import functools
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -110,7 +111,7 @@ def _lanczos(
             mixing = mixing[:, ::-1][:, :count]
             if (np.linalg.norm(correction @ step @ mixing[-block:], axis=0) <= _TOLERANCE * values + 1e-15).all():
                 return values, mixing.T @ basis[:end]
-            next_check = 1.12 * end
+            next_check = math.ceil(1.12 * end)
     return np.empty(0), np.empty((0, size))
 
 
