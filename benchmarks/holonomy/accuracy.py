@@ -51,6 +51,17 @@ def load(run: Path) -> Weigh:
     return model.weigh
 
 
+def renumbered(weigh: Weigh) -> Weigh:
+    """With the weights that the graph gets under other numbers, which pick other triangles above the cap."""
+
+    def weigh_shuffled(data: Data) -> Data:
+        numbers = torch.randperm(data.num_nodes, generator=torch.Generator().manual_seed(0))
+        weighed = weigh(data.clone().update({"edge_index": numbers[data.edge_index]}))
+        return weighed.update({"edge_index": data.edge_index})
+
+    return weigh_shuffled
+
+
 def steps_of(run: Path) -> int:
     with (run / "metrics.csv").open() as file:
         return int(list(csv.DictReader(file))[-1]["step"])
@@ -72,7 +83,10 @@ if __name__ == "__main__":
         problem = "Ellis Island" if arm.startswith("simulated") else "scans"
         for finished in sorted(args.runs.glob(f"{arm}-[0-9]/metrics.json")):
             run = finished.parent
-            row = {"problem": problem, "arm": arm, "seed": int(run.name[-1])}
-            if not ledger.rows(**row):
-                ledger.add(row | {"steps": steps_of(run), "scores": problems[problem](load(run), args.data)})
+            weigh = load(run)
+            variants = {arm: weigh} | ({"simulated, renumbered": renumbered(weigh)} if arm == "simulated" else {})
+            for name, variant in variants.items():
+                row = {"problem": problem, "arm": name, "seed": int(run.name[-1])}
+                if not ledger.rows(**row):
+                    ledger.add(row | {"steps": steps_of(run), "scores": problems[problem](variant, args.data)})
     ledger.print_tables("{problem}")

@@ -1,15 +1,40 @@
 """The loops over triangles, for the CPU. Each is one pass, and keeps nothing for a triangle but its two errors."""
 
+from typing import Any
+
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
+_AHEAD = 16  # Rows. A large graph's edges do not fit the cache, and a triangle's lie far apart.
 _kernel = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Ask for the start of an array's row ahead of its use."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        number = context.cast(builder, arguments[1], row, numba.intp)
+        offset = builder.mul(number, builder.extract_value(view.strides, 0))
+        address = builder.gep(builder.bitcast(view.data, ir.IntType(8).as_pointer()), [offset])
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, word(0), word(3), word(1)])
+
+    return numba.void(array, row), build
 
 
 @_kernel
 def measure(turns: np.ndarray, shifts: np.ndarray, steps: np.ndarray, errors: np.ndarray) -> None:
     """Fill ``errors``, ``[T, 2]``, from the ``turns`` and ``shifts`` in space of both directions of each edge."""
     for row in range(len(steps)):
+        for step in steps[min(row + _AHEAD, len(steps) - 1), 1:]:
+            _prefetch(turns, step)
+            _prefetch(shifts, step)
         own, first, second = steps[row]
         turn = 0.0
         miss = 0.0
@@ -43,6 +68,9 @@ def add_support(
     """Add each triangle's terms to ``closed`` and ``heard``."""
     one = np.float32(1)
     for row in range(len(edges)):
+        ahead = min(row + _AHEAD, len(edges) - 1)
+        _prefetch(voice, edges[ahead, 1])
+        _prefetch(voice, edges[ahead, 2])
         own = edges[row, 0]
         first = edges[row, 1]
         second = edges[row, 2]

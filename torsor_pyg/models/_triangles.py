@@ -10,6 +10,9 @@ from .._graphs import Measurements, short_cycles
 from ..groups._internal import embed
 from ..ops import prefers_packed
 
+_EDGES_IN_A_PART = 2**14
+_MAX_PARTS = 16  # Each sorts all the edges again.
+
 
 class Triangles(NamedTuple):
     """A row for each triangle of each edge. No turn of a node's frame changes it, nor an edge's direction.
@@ -33,8 +36,10 @@ class Triangles(NamedTuple):
         both_turns = torch.cat([turns, turns.mT]).numpy()
         both_shifts = torch.cat([shifts, -(turns * shifts[:, :, None]).sum(1)]).numpy()
 
-        steps = short_cycles(edges.u.numpy(), edges.v.numpy(), edges.num_nodes, 3, limit, np.arange(count))
-        steps = steps.astype(np.uint32)
+        # In parts, so that the whole list never exists in 64 bits.
+        parts = np.array_split(np.arange(count), min(1 + count // _EDGES_IN_A_PART, _MAX_PARTS))
+        graph = edges.u.numpy(), edges.v.numpy(), edges.num_nodes
+        steps = np.concatenate([short_cycles(*graph, 3, limit, part).astype(np.uint32) for part in parts])
         errors = np.empty((len(steps), 2), np.float32)
         measure(both_turns, both_shifts, steps, errors)
         np.minimum(steps, steps - np.uint32(count), out=steps)  # Below zero, an unsigned number is huge.
