@@ -23,22 +23,24 @@ from .graphs import ellis_island, scans
 from .training import ARMS
 
 Weigh = Callable[[Data], Data]
+Solve = Callable[[Data], torch.Tensor]
 
 
-def solve(data: Data) -> torch.Tensor:
-    with warnings.catch_warnings(action="ignore"):
-        return synchronize(data, robust=True, certify=False).frames
+def solver(weigh: Weigh, *, robust: bool = True) -> Solve:
+    def solve(data: Data) -> torch.Tensor:
+        with warnings.catch_warnings(action="ignore"):
+            return synchronize(weigh(data), robust=robust, certify=False).frames
+
+    return solve
 
 
-def on_scans(weigh: Weigh, data: Path) -> dict[str, float]:
-    return Synchronizing.scores(
-        torch.cat([pair_errors(scene, solve(weigh(scene))) for _, scene in scans(data, "test")])
-    )
+def on_scans(solve: Solve, data: Path) -> dict[str, float]:
+    return Synchronizing.scores(torch.cat([pair_errors(scene, solve(scene)) for _, scene in scans(data, "test")]))
 
 
-def on_ellis_island(weigh: Weigh, data: Path) -> dict[str, float]:
+def on_ellis_island(solve: Solve, data: Path) -> dict[str, float]:
     graph = ellis_island(data)
-    errors = frame_errors(solve(weigh(graph)), graph.basis.mT, align="median").rad2deg()
+    errors = frame_errors(solve(graph), graph.basis.mT, align="median").rad2deg()
     return {"median_error": float(errors.nanmedian()), "mean_error": float(errors.nanmean())}
 
 
@@ -62,6 +64,14 @@ def renumbered(weigh: Weigh) -> Weigh:
     return weigh_shuffled
 
 
+def variants(arm: str, weigh: Weigh) -> dict[str, Solve]:
+    """The robust mode reads triangles itself, so only least squares shows what the weights are worth alone."""
+    found = {arm: solver(weigh), f"{arm}, least squares": solver(weigh, robust=False)}
+    if arm == "simulated":
+        found["simulated, renumbered"] = solver(renumbered(weigh))
+    return found
+
+
 def steps_of(run: Path) -> int:
     with (run / "metrics.csv").open() as file:
         return int(list(csv.DictReader(file))[-1]["step"])
@@ -78,15 +88,13 @@ if __name__ == "__main__":
     for problem, score in problems.items():
         row = {"problem": problem, "arm": "robust=True", "seed": 0}
         if not ledger.rows(**row):
-            ledger.add(row | {"steps": 0, "scores": score(lambda graph: graph, args.data)})
+            ledger.add(row | {"steps": 0, "scores": score(solver(lambda graph: graph), args.data)})
     for arm in ARMS:
         problem = "Ellis Island" if arm.startswith("simulated") else "scans"
         for finished in sorted(args.runs.glob(f"{arm}-[0-9]/metrics.json")):
             run = finished.parent
-            weigh = load(run)
-            variants = {arm: weigh} | ({"simulated, renumbered": renumbered(weigh)} if arm == "simulated" else {})
-            for name, variant in variants.items():
+            for name, solve in variants(arm, load(run)).items():
                 row = {"problem": problem, "arm": name, "seed": int(run.name[-1])}
                 if not ledger.rows(**row):
-                    ledger.add(row | {"steps": steps_of(run), "scores": problems[problem](variant, args.data)})
+                    ledger.add(row | {"steps": steps_of(run), "scores": problems[problem](solve, args.data)})
     ledger.print_tables("{problem}")

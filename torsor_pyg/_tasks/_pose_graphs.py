@@ -25,8 +25,8 @@ def find_graphs(root: Path) -> tuple[list[Path], list[Path]]:
     """The g2o files outside the folders named test, and those inside."""
     if not root.is_dir():
         raise ValueError(f"{root} is no folder. Give one with g2o files, laid out as train/*.g2o and test/*.g2o.")
-    training = []
-    test = []
+    training: list[Path] = []
+    test: list[Path] = []
     for folder in walk(root):
         is_test = "test" in [part.lower() for part in folder.path.relative_to(root).parts]
         (test if is_test else training).extend(path for path in folder.files if path.suffix.lower() == ".g2o")

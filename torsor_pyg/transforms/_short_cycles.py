@@ -1,6 +1,7 @@
 """The short cycles of a graph, stored with it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class ShortCycles(Transform):
     """
 
     def __init__(self, lengths: int | Sequence[int] = 3, *, limit: int = 64) -> None:
-        given = list(lengths) if isinstance(lengths, Sequence) and len(lengths) else [lengths]
+        given: list[Any] = list(lengths) if isinstance(lengths, Sequence) and len(lengths) else [lengths]
         for length in given:
             check_count("A cycle's length", length, 2)
         check_count("limit", limit)
