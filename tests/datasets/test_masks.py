@@ -4,6 +4,7 @@ import contextlib
 import json
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from torsor_pyg.datasets import PhotoMultiView, RenderedMultiView
+from torsor_pyg.datasets._kinds._companions import without_companions
 from torsor_pyg.datasets._kinds._cutout import read_cutout
 from torsor_pyg.render import camera_rig, view_graph
 
@@ -417,3 +419,29 @@ def test_augmented_copies_move_and_tint_the_object_and_leave_evaluation_alone(tm
     assert len(drawn) == len(drawn.any(1).unique(dim=0)) == len(drawn.amax((2, 3)).unique(dim=0)) == 3
     assert ((drawn.any(1).sum((1, 2)) / expected_square().any(0).sum() - 1).abs() < 0.45).all()
     np.testing.assert_allclose(dataset.fixed_views(1)[0].image[0], expected_square(), atol=1e-3)
+
+
+def test_jpegs_ringing_leaves_no_white_halo(tmp_path):
+    picture = Image.new("RGB", (512, 384), "white")
+    ImageDraw.Draw(picture).ellipse([166, 90, 346, 294], fill=(170, 50, 40))
+    picture.resize((128, 96), Image.Resampling.BOX).save(tmp_path / "a.jpg", quality=75)
+    pixels = read_cutout(tmp_path / "a.jpg", None, 64, gray=False, upright=True).pixels
+    assert (pixels.min(0) > 0.8).sum() < 0.03 * (pixels.max(0) > 0).sum()
+
+
+def test_a_palette_with_no_black_still_has_label_zero_for_the_background(tmp_path):
+    labels = np.zeros((40, 40), np.uint8)
+    labels[10:30, 15:25] = 1
+    mask = Image.fromarray(labels)
+    mask.putpalette([68, 1, 84, 250, 230, 30])
+    mask.save(tmp_path / "mask.png")
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)).save(tmp_path / "a.png")
+    pixels = read_cutout(tmp_path / "a.png", tmp_path / "mask.png", 23, gray=True, upright=True).pixels
+    assert (pixels > 0).sum() == 20 * 10
+
+
+def test_a_cropped_depth_is_no_view_and_two_pictures_of_one_name_are_refused():
+    pictures = [Path(f"apple_1_{kind}.png") for kind in ("crop", "depthcrop", "maskcrop")]
+    assert without_companions(pictures) == (pictures[0],)
+    with pytest.raises(ValueError, match="have one name"):
+        without_companions([Path("v0.jpg"), Path("v0.png")])

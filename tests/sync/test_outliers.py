@@ -224,6 +224,13 @@ def test_the_refinement_is_a_minimum_of_g2os_own_error(dim, tmp_path):
     for step in (steps, -steps):
         assert chi_squared(poses @ motions(step[:, :dim], step[:, dim:])) > chi_squared(poses)
 
+    weights = {
+        key: data[key] * torch.rand(len(drive.psi)).repeat(2) for key in ("edge_weight", "edge_translation_weight")
+    }
+    weighed = synchronize(data.clone().update(weights), joint=True, refine=True)
+    assert float(weighed.chi_squared) == pytest.approx(chi_squared(weighed.poses.numpy()), rel=1e-5)
+    assert weighed.chi_squared > 1.05 * result.chi_squared
+
     # The matrices follow the nodes' axes, and it does not matter which direction of an edge comes first.
     turned = RandomGauge(group=f"SO{dim}")(data)
     for other in (turned, data.edge_subgraph(torch.arange(data.num_edges).flip(0))):

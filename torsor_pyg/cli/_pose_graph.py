@@ -106,7 +106,8 @@ def describe_solution(data: Data, result: Synchronization, options: Options) -> 
     if result.certified:
         yield "  That is about the fit. It does not show that those edges, or the map, are right."
     if result.chi_squared is not None:
-        yield f"Refined under the information matrices: chi-squared {result.chi_squared:.9g}, a local minimum."
+        weighed = " and the model's weights" * (options.model is not None)
+        yield f"Refined under the information matrices{weighed}. The kept edges' chi-squared: {result.chi_squared:.9g}."
     elif options.weights is not False and "edge_information" not in data:
         yield "No information matrices were used: the file has none, or only identities. To use those, add --weights."
     if not options.joint:

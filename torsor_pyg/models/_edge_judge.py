@@ -154,7 +154,7 @@ class EdgeJudge(nn.Module):
         if potential.group not in readable:
             raise ValueError(
                 f"This model judges edges in {self.group}, but the graph's lie in {potential.group}. Train one on "
-                "graphs like this or, if they are whole poses, set data.group."
+                "graphs like this. In Python, whole poses also need data.group."
             )
         edges = Measurements.of(potential)
         psi = potential.psi.detach().cpu()[edges.first].double()

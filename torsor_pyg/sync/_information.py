@@ -1,5 +1,6 @@
 """g2o's information matrices on a graph's edges, and the poses that are best under them."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -69,7 +70,7 @@ def homogeneous(turns: Tensor, shifts: Tensor | None) -> np.ndarray:
 
 @one_blas_thread()
 def refine_field(field: Tensor, edges: Edges, information: Information) -> tuple[Tensor, Tensor]:
-    """The field at the nearest minimum of g2o's χ², and each measurement's part of that."""
+    """The field at the nearest minimum of g2o's χ² with the confidences, and each measurement's part without them."""
     if field.requires_grad:
         raise ValueError("The refinement under edge_information has no gradients. Pass refine=False.")
     assert edges.shift_weight is not None
@@ -82,4 +83,5 @@ def refine_field(field: Tensor, edges: Edges, information: Information) -> tuple
     poses = homogeneous(field[:, :dim].mT, field[:, dim])
     if (is_link := counts & (graph.u != graph.v)).any():
         poses = descend(graph.select(is_link), poses, _TOLERANCE).poses
-    return torch.from_numpy(poses[:, :dim].mT), torch.from_numpy(counts * (graph.errors(poses) ** 2).sum((1, 2)))
+    errors = replace(graph, whitening=information.whitening).errors(poses)
+    return torch.from_numpy(poses[:, :dim].mT), torch.from_numpy(counts * (errors**2).sum((1, 2)))

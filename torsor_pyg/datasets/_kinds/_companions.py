@@ -11,10 +11,10 @@ from ._image import SUFFIXES
 
 _PHOTOGRAPHS = re.compile(r"(?:images?|imgs?|photos|pictures|frames|rgb|colou?r|input)(?:_[0-9]+)?", re.IGNORECASE)
 
-_MASKS = "mask|alpha|matte|silhouette"
+_MASKS = "mask|maskcrop|alpha|matte|silhouette"
 _OTHERS = (
     "trimap|seg|segmentation|semantic|instance|label|annotation|depth|disp|disparity|normal|flow|conf|confidence|albedo"
-    "|thumb|thumbnail"
+    "|thumb|thumbnail|depthcrop"
 )
 _FOLDERS = [form for name in ("masks", "mask", "maps") for form in (name, name.title(), name.upper())]
 _LEVELS = 3  # How far above a picture its object's folder may be.
@@ -26,7 +26,7 @@ def _word(choices: str) -> re.Pattern[str]:
     return re.compile(rf"^{word}[-_. ]?|[-_. ]?{word}", re.IGNORECASE)
 
 
-_COLOUR_WORD = _word("rgb|colou?r|image|img|frame|photo")
+_COLOUR_WORD = _word("rgb|colou?r|image|img|frame|photo|crop")
 _MASK_WORD = _word(f"(?:{_MASKS})s?")
 _COMPANION_WORD = _word(f"(?:{_MASKS}|{_OTHERS})(?:[-_ ]?map)?s?|maps?")
 
@@ -79,7 +79,15 @@ def without_companions(pictures: Sequence[Path]) -> tuple[Path, ...]:
             return True
         return any((path.parent, _plain(name)) in known for name in names)
 
-    return tuple(path for path in pictures if not is_companion(path))
+    views = tuple(path for path in pictures if not is_companion(path))
+    named: dict[Path, Path] = {}
+    for path in views:
+        if (other := named.setdefault(path.with_suffix(""), path)) != path:
+            raise ValueError(
+                f"{other} and {path.name} have one name, so one may be a copy, a mask or a depth map. Move that one "
+                "away, or rename it as in a_depth.png."
+            )
+    return views
 
 
 def _plain(name: str) -> str:

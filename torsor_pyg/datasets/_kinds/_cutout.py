@@ -17,6 +17,10 @@ _SPECK = 0.02  # A piece with less than this share of the largest one's area doe
 _DARKEST = 1 / 255  # The models take an exact 0 for background.
 _EXACT = 1.5 / 255
 _NOISE = 8 / 255  # What JPEG adds to a plain background.
+# Lossy formats also ring round an edge, by up to this share of its contrast and for so many pixels.
+_LOSSY = (".jpg", ".jpeg", ".webp", ".heic", ".heif")
+_RINGING = 0.15
+_BLOCK = 16
 _PLAIN_SHARE = 0.9  # Of the border, which an object may touch.
 _NEARLY_WHITE = 15 / 16
 _ROTATIONS = (1, 3, 6, 8)  # The EXIF orientations that mirror nothing.
@@ -69,7 +73,7 @@ def read_cutout(path: Path, mask: Path | None, size: int, *, gray: bool, upright
     covered = kept
     is_outline = _border(kept).mean() <= 0.5
     if kept.any() and (may_ignore or not is_outline):
-        plain = _plain_background(colour, np.ones_like(kept) if is_outline else kept)
+        plain = _plain_background(colour, np.ones_like(kept) if is_outline else kept, path.suffix.lower() in _LOSSY)
         rim = kept & ~ndimage.binary_erosion(kept)
         if not is_outline or plain[rim].mean() >= _PLAIN_SHARE:
             covered = kept & ~plain
@@ -113,6 +117,8 @@ def _marked(mask: Image.Image, zero_only: bool) -> Image.Image:
         if alpha.min() < 128:
             return Image.fromarray(alpha > alpha.max() // 2)
         levels = np.maximum(np.maximum(red, green), blue)
+        if mask.mode == "P" and levels.all():  # No colour of the palette is black, so the labels themselves tell.
+            levels = np.asarray(mask)
         white = 255
         is_grey = bool((red == green).all() and (green == blue).all())
 
@@ -133,7 +139,7 @@ def _border(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
-def _plain_background(colour: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def _plain_background(colour: np.ndarray, kept: np.ndarray, is_lossy: bool) -> np.ndarray:
     """The pixels of a white, grey or black background. There are none unless the kept border has one such colour."""
     border = _border(colour)[_border(kept)]
     shade = np.median(border, axis=0)
@@ -146,6 +152,8 @@ def _plain_background(colour: np.ndarray, kept: np.ndarray) -> np.ndarray:
     # A faint difference is the object's if the border is cleaner than that, and it is no speckle, as JPEG's is.
     faint = ndimage.binary_opening(distance > _EXACT + 3 * np.quantile(noise, _PLAIN_SHARE), np.ones((3, 3)))
     near = (distance <= _NOISE) & ~faint
+    if is_lossy:
+        near |= distance <= _RINGING * ndimage.maximum_filter(distance, 2 * _BLOCK + 1)
     inside = ndimage.binary_fill_holes(~near)
     # Where the object encloses some background, as a handle does, that is wider than a contour of its shading.
     holes = ndimage.binary_propagation(ndimage.binary_erosion(exact & inside), mask=near & inside)
