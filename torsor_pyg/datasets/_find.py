@@ -66,6 +66,8 @@ def _survey_file(path: Path) -> _Survey:
 def _nothing_found(root: Path, kind: type[Recipe] | None, survey: _Survey) -> str:
     wanted = ", ".join(each.description for each in ([kind] if kind else KINDS.values()))
     message = f"Found no {wanted} at {root}."
+    if any(root.rglob("*.g2o")):
+        return f"{message} It has pose graphs, which `torsor train --sync` learns from."
     for each in [kind] if kind else KINDS.values():
         if advice := each.advice(root):
             return f"{message} {advice}"
