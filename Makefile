@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/torsor demo
 
 test: lint docs
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # This uses the environment that it is run in, whose torch must see a GPU.
 gpu:

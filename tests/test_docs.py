@@ -80,6 +80,7 @@ def run_command(program, *arguments):
         assert shlex.join([program, *arguments]) in (ROOT / ".ci/run").read_text().splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
 def test_a_pages_code_runs_and_its_assertions_hold(page, workplace):
     scope = {"__name__": "__main__"}
@@ -92,6 +93,7 @@ def test_a_pages_code_runs_and_its_assertions_hold(page, workplace):
             exec(compile(code, page, "exec"), scope)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -16,10 +16,12 @@ from torsor_pyg._tasks import outputs
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.cli import _demo
 from torsor_pyg.inference import Checkpoint
-from torsor_pyg.train import TrainConfig
+from torsor_pyg.train import SegmentConfig, TrainConfig
 from torsor_pyg.transforms import RandomGauge
 
 from ..helpers import relative_error
+
+pytestmark = pytest.mark.slow
 
 QUICK = ["--epochs", "1", "--views", "3", "--stored-views", "6", "--batch-size", "12"]
 
@@ -105,7 +107,8 @@ def test_the_help_states_the_real_defaults(capsys):
         cli.main(["train", "--help"])
     entries = re.split(r"\n  --", capsys.readouterr().out)[1:]
     stated = {e.split()[0].replace("-", "_"): m[1] for e in entries if (m := re.search(r"\(default:\s+(\S+)\)", e))}
-    assert len(stated) > 8 and stated == {name: str(getattr(TrainConfig(), name)) for name in stated}
+    defaults = vars(SegmentConfig()) | vars(TrainConfig())
+    assert len(stated) > 8 and stated == {name: str(defaults[name]) for name in stated}
 
 
 def test_without_the_train_extra_the_layers_work_and_the_command_says_what_to_install():

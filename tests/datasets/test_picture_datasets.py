@@ -33,6 +33,7 @@ def describer(*graphs):
     return lambda data: model.eval()(data).descriptor
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("form", FORMATS)
 def test_views_written_in_each_format_give_the_same_descriptor_back(chair, tmp_path, form):
@@ -121,6 +122,7 @@ def test_transparent_pixels_are_background_and_bad_pictures_are_named(tmp_path):
             read_image(path, 8, gray=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["photos", "rendered"])
 def test_the_command_learns_from_pictures_without_depth(shapes, tmp_path, kind, capsys):
     root = tmp_path / "pictures"

@@ -31,6 +31,7 @@ def texts(dataset, index=0):
     return [dataset.classes[number] for number in dataset[index].y]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

@@ -55,6 +55,7 @@ OPERATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", LOW_PRECISION)
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_results_are_within_rounding_of_float64(name, setting):

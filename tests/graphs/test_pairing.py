@@ -53,6 +53,7 @@ def measured(draw):
     return torch.cat([index, index.flip(0)], 1)[:, stored], torch.cat([psi, torch.linalg.inv(psi)])[stored], group
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(measured(), st.sampled_from([torch.float32, torch.float64]))
 def test_pairs_are_those_of_a_plain_search(graph, dtype):

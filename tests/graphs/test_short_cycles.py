@@ -10,6 +10,7 @@ def as_nodes(cycles, u, v):
     return {tuple(row) for row in np.concatenate([u, v])[cycles].tolist()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [2, 3, 4])
 def test_below_the_cap_every_cycle_is_found_once_for_each_of_its_edges(length):
     u, v = np.random.default_rng(0).integers(5, size=(2, 11))  # With loops and repeats.

@@ -14,6 +14,8 @@ from torsor_pyg.testing import assert_gauge_equivariant
 from ..apple import AppleGPU
 from ..helpers import random_graph
 
+pytestmark = pytest.mark.slow
+
 
 def surface(data):
     return T.TangentFrames(k=4)(Data(pos=data.x))

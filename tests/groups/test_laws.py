@@ -101,6 +101,7 @@ def scrambled(module):
     return module
 
 
+@pytest.mark.slow
 @EVERY
 def test_group_axioms_and_homomorphism(rep):
     group = rep.group
@@ -114,6 +115,7 @@ def test_group_axioms_and_homomorphism(rep):
     assert pickle.loads(pickle.dumps(rep)) == rep
 
 
+@pytest.mark.slow
 @EVERY
 def test_the_weights_span_exactly_the_null_space_of_the_constraint(rep):
     conv, identity = nn.TorsorConv(rep, rep), torch.eye(rep.dim)
@@ -137,6 +139,7 @@ def test_the_weights_span_exactly_the_null_space_of_the_constraint(rep):
     assert relative_error(maps[:, None] @ matrices[:3], matrices[:3] @ maps[:, None]) < 1e-10
 
 
+@pytest.mark.slow
 @EVERY
 def test_the_convolution_is_the_papers_formula_and_equivariant(rep):
     data, conv = graph(rep), scrambled(nn.TorsorConv(rep, rep, aggr="sum", root_weight=True, bias=True))
@@ -154,6 +157,7 @@ def test_the_convolution_is_the_papers_formula_and_equivariant(rep):
     assert relative_error(*grads) < 1e-10
 
 
+@pytest.mark.slow
 @EVERY
 def test_each_type_of_edge_has_its_own_equivariant_map(rep):
     data = graph(rep).update({"edge_type": torch.arange(20) % 3})
@@ -183,6 +187,7 @@ def test_the_adjoint_type_conjugates_the_algebra(name):
     assert relative_error(after, g @ before @ g.inverse()) < 1e-10
 
 
+@pytest.mark.slow
 @EVERY
 def test_mean_pooling_gates_and_dropout(rep):
     batch, flat = Batch.from_data_list([graph(rep), graph(rep)]), graph(rep, flat=True)
@@ -212,6 +217,7 @@ def norm_users(rep, distances=True):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rep", ORTHOGONAL, ids=str)
 def test_what_rests_on_a_norm_is_equivariant(rep):
     for build, options in norm_users(rep).items():
@@ -234,6 +240,7 @@ def test_or_refuses_and_says_why(rep):
             build()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rep", [rep for rep in ORTHOGONAL + SKEWED if rep.dim < 25], ids=str)
 def test_products_are_equivariant(rep):
     data = graph(rep).update(
@@ -247,6 +254,7 @@ def test_products_are_equivariant(rep):
         assert relative_error(conv(*args), unfused(conv)(*args)) < 1e-10
 
 
+@pytest.mark.slow
 @EVERY
 def test_transforms_and_constructions(rep):
     data = graph(rep)

@@ -14,6 +14,8 @@ from torsor_pyg.inference._surface import WIDTH_ERROR, Surface
 from torsor_pyg.io._internal import read_arrays, write_arrays
 from torsor_pyg.models import MVCNN, TorsorCNN
 
+pytestmark = pytest.mark.slow
+
 TURN = Rotation.from_rotvec([1.0, -2.0, 0.5]).as_matrix()
 MIRROR = np.diag([1.0, 1.0, -1.0])
 

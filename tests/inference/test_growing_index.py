@@ -165,6 +165,7 @@ def _as_torchrun_would(arguments, rank, port):
     os._exit(status or 10 + sum(seen))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("damaged", [False, True])
 def test_two_processes_describe_half_each_and_fail_together(damaged, checkpoint, folder, tmp_path):

@@ -15,6 +15,7 @@ from torsor_pyg.render import camera_rig, view_graph
 from ..pictures import photograph
 
 
+@pytest.mark.slow
 def test_map_is_the_mean_precision_at_each_hit_with_the_query_left_out():
     descriptors, labels = torch.randn(600, 4), torch.randint(5, (600,))
     labels[17] = 9
@@ -35,6 +36,7 @@ def test_ties_score_chance_whatever_the_order():
         mean_average_precision(torch.full((20, 3), torch.nan), labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [lambda: TorsorCNN(8, num_layers=1, use_poses=False), lambda: MVCNN(8, aggr="max")])
 def test_a_checkpoint_round_trips_with_weights_only(build, shapes, tmp_path):
     model, dataset = build(), MeshMultiView(shapes, False, 3)
@@ -88,6 +90,7 @@ def test_a_checkpoint_of_numpy_values_loads_and_an_unusable_one_is_not_written(t
     assert not (tmp_path / "b.pt").exists()
 
 
+@pytest.mark.slow
 def test_evaluation_batches_by_size_and_gives_the_same_scores():
     graphs = [view_graph(camera_rig("random", n), torch.rand(n, 1, 32, 32)) for n in [3] * 40 + [200] * 3 + [300, 2]]
     graphs = [data.update({"y": torch.tensor([i % 2])}) for i, data in enumerate(graphs)]

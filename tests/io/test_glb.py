@@ -275,6 +275,7 @@ def test_instances_count_towards_the_limit_before_anything_is_allocated(read):
     assert peak < 10**6
 
 
+@pytest.mark.slow
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_a_mutated_header_gives_a_sound_mesh_or_a_value_error(read, draws):

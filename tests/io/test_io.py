@@ -119,6 +119,7 @@ def test_a_bad_file_is_named_with_its_cause(suffix, content, cause, tmp_path):
         read(tmp_path, suffix, content)
 
 
+@pytest.mark.slow
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from([*((suffix, text.encode()) for suffix, text in TEXT.items()), ("ply", binary_ply())]), st.data())
 def test_a_mutated_file_gives_a_sound_mesh_or_a_value_error(tmp_path, sample, draws):

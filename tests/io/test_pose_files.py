@@ -150,6 +150,7 @@ def test_a_multiple_of_a_whole_nerf_matrix_is_the_same_camera(read, factor):
     assert_same(read("t.json", json.dumps({"frames": [frame]})), read("t.json", NERF))
 
 
+@pytest.mark.slow
 def test_real_files(real_data):
     palace, unsorted = (read_colmap(real_data / f"cameras/{name}_images.txt") for name in ("palace", "unsorted"))
     assert palace.num_nodes == 55 and unsorted.name == ["bbb.jpg", "ccc.jpg", "aaa.jpg"]
@@ -207,6 +208,7 @@ def test_weights_must_be_whole_and_files_of_a_sane_size(read, monkeypatch):
             read(name, content)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=200)

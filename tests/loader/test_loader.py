@@ -44,6 +44,7 @@ def test_the_same_on_a_heterogeneous_graph():
     assert relative_error(torch.cat(outputs), model(data)) < 1e-12
 
 
+@pytest.mark.slow
 def test_sampled_batches_are_valid_and_cover_the_neighbours_evenly():
     data = Coalesce()(random_graph(nodes=12, pairs=60))
     drawn = []

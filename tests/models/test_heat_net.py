@@ -106,6 +106,7 @@ def test_edges_faces_and_graphs_get_means_of_the_nodes():
     torch.testing.assert_close(by_graph(data)[0], data.area @ by_node(data) / data.area.sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per", ["node", "graph"])
 def test_a_batch_is_its_graphs_and_waits_for_no_device(per):
     meshes = [moved(blob(2), scale=9), sphere(0, 0.1)]

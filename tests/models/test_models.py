@@ -36,6 +36,7 @@ def test_the_view_encoder_is_equivariant(views, group, depth):
     assert_gauge_equivariant(ViewEncoder(irreps, depth=depth), view_graph(*views).update({"group": group}), irreps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("neighbors", [None, 2])
 def test_the_torsor_cnn_ignores_the_gauge_and_the_order_of_the_views(views, neighbors):
     rig, image = views
@@ -47,6 +48,7 @@ def test_the_torsor_cnn_ignores_the_gauge_and_the_order_of_the_views(views, neig
     assert reordered.descriptor.norm().item() == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "reads_poses"),
     [
@@ -88,6 +90,7 @@ def test_bad_input_is_refused(shapes):
         ViewEncoder("SO2:1x1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_model_assembled_from_the_layers_learns(shapes, workers):
     irreps = "16x0e+8x1o+4x2e"
@@ -117,6 +120,7 @@ def test_a_model_assembled_from_the_layers_learns(shapes, workers):
     assert (logits.argmax(1) == data.y).float().mean() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 21])
 @pytest.mark.parametrize("encoder", [None, lambda: torch.nn.Conv2d(1, 6, 4, 3)], ids=["small", "own"])
 def test_a_quarter_turn_of_any_camera_is_a_change_of_gauge(shapes, float64, size, encoder):
@@ -135,6 +139,7 @@ def test_a_quarter_turn_of_any_camera_is_a_change_of_gauge(shapes, float64, size
         assert change < 1e-10 if exact else change > 1e-3
 
 
+@pytest.mark.slow
 def test_emvn_is_invariant_to_the_icosahedral_group_and_reads_the_views_arrangement(shapes, float64):
     rig, mesh = camera_rig("icosahedral"), read_mesh(shapes / "chair/test/chair_test_000.off")
     image = render_views(mesh, rig, 12)

@@ -41,6 +41,7 @@ def test_dinov2s_weights_load_under_the_names_of_earlier_transformers(swiglu, tm
     torch.testing.assert_close(encoder.state_dict(), expected, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [False, True])
 def test_an_encoder_is_tuned_or_kept_and_its_checkpoint_needs_no_hub(saved, frozen, shapes, tmp_path):
     config = TrainConfig(
@@ -120,6 +121,7 @@ def test_another_family_is_refused(tmp_path):
         PretrainedEncoder(str(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "channels"), [("resnet-18", 256), ("dinov2-small", 384)])
 def test_the_published_encoders_place_their_features_where_the_object_is(name, channels):
     try:

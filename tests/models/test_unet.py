@@ -105,6 +105,7 @@ def test_a_batch_is_its_graphs_and_a_graphs_output_is_the_mean_by_area():
     torch.testing.assert_close(by_graph(batch), torch.stack(means))
 
 
+@pytest.mark.slow
 def test_after_its_first_call_it_waits_for_no_device():
     batch = Batch.from_data_list([surface(sphere(0, 0.1)).update({"area": torch.rand(12)})] * 2)
     model = small("SO2:2x0", per="graph")

@@ -142,6 +142,7 @@ def test_on_cuda_each_layer_agrees_with_the_cpu_and_then_never_waits(group, irre
     assert_agrees_with_the_cpu("cuda", group, irreps, prepared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "prepared", "triton"), [(0, True, ""), (3, False, ""), (2, True, "0"), (1, False, "0")]
 )
@@ -250,6 +251,7 @@ def test_a_prepared_graphs_trees_are_checked_against_each_batch():
         pool(data.x, graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", LOW_PRECISION)
 @pytest.mark.parametrize("kernels", [True, False])
 def test_geometry_keeps_its_digits_whatever_the_matrix_products_do(setting, kernels, monkeypatch):
@@ -272,6 +274,7 @@ def test_geometry_keeps_its_digits_whatever_the_matrix_products_do(setting, kern
         assert relative_error(result.double(), exact) < 2e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("path", ["fused", "plain"])
 def test_sums_over_a_hub_do_not_drift(device, path, monkeypatch):

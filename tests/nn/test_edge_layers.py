@@ -91,6 +91,7 @@ def test_a_learned_potential_is_valid_whatever_its_weights(group):
     assert get_group(group).distance(psi).max() < 1e-10 and (psi.det() < 0).any() == group.startswith("O")
 
 
+@pytest.mark.slow
 def test_a_learned_potential_has_gradients_at_the_identity_and_learns():
     x, edge_index = torch.tensor([[1.0], [-1.0]]), torch.tensor([[0], [1]])
     module, target = nn.LearnedPotential(1, "SO3"), get_group("SO3").sample(1)

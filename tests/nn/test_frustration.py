@@ -20,6 +20,7 @@ def call(loss, data, **options):
     return loss(data.x, data.edge_index, data.edge_psi, edge_weight=data.edge_weight, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "irreps"), CASES)
 def test_the_loss_is_the_papers_formula(group, irreps):
     data = AddSelfLoops()(random_graph(group, irreps, isolated=1))
@@ -66,6 +67,7 @@ def test_no_edges_give_zero_with_a_gradient(nodes, normalize):
     assert value == 0 and not torch.autograd.grad(value, x)[0].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [False, True])
 def test_derivatives(normalize):
     data, loss = random_graph(nodes=5, pairs=6), FrustrationLoss(IRREPS, normalize=normalize)

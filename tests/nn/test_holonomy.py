@@ -99,6 +99,7 @@ def test_mistakes_are_named():
         CycleConv("1x0e", "1x0e")(torch.ones(5, 1), data.edge_index, data.edge_psi, T.cycle_edges(data), 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "irreps"),
     [("O3", "2x0e+2x1o+1x2e"), ("SO2", "SO2:2x1"), ("C4", "C4:1xtrivial+2xregular"), ("SE3", "SE3:trivial+standard")],

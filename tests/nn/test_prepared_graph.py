@@ -16,6 +16,7 @@ def prepare(data, **options):
     return nn.PreparedGraph(data.edge_index, data.edge_psi, data.x_irreps, data.num_nodes, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("group", "irreps"), [*CASES, ("D4", "D4:1xtrivial+2xregular+1x1")])
 def test_every_module_gives_the_plain_result_and_gradients(group, irreps, weighted):

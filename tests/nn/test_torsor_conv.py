@@ -36,6 +36,7 @@ def call(conv, data):
     return conv(data.x, data.edge_index, data.edge_psi, data.edge_weight)
 
 
+@pytest.mark.slow
 @PATHS
 @pytest.mark.parametrize("aggr", ["mean", "sum"])
 @pytest.mark.parametrize(("group", "irreps"), CASES)
@@ -110,6 +111,7 @@ def test_graphs_without_edges_or_nodes(group, irreps, nodes, path):
     assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
 
 
+@pytest.mark.slow
 @PATHS
 @pytest.mark.parametrize(("group", "irreps"), CASES)
 def test_first_and_second_derivatives(group, irreps, path):
@@ -292,6 +294,7 @@ def test_a_mean_does_not_depend_on_the_scale_of_the_weights(path):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_graph_large_enough_for_every_fast_path_gives_the_plain_result(two_threads):
     irreps = "8x0e+40x1o+3x1e+4x2e"
     data, conv = (

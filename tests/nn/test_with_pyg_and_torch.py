@@ -149,6 +149,7 @@ def test_a_subclass_can_add_arguments_to_message():
         plain(*args(data), gate=gate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "irreps"), CASES[1:])
 def test_a_whole_network_compiles_as_one_graph(group, irreps):
     torch.compiler.reset()
@@ -162,6 +163,7 @@ def test_a_whole_network_compiles_as_one_graph(group, irreps):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "backend"), [(lambda conv: conv, "inductor"), (unfused, "aot_eager")])
 def test_the_compiled_layer_takes_graphs_of_any_size(path, backend):
     torch.compiler.reset()
@@ -231,6 +233,7 @@ def test_double_backward_through_a_whole_network(float64):
     assert torch.autograd.gradgradcheck(lambda x, psi: net(x, data.edge_index, psi), inputs, fast_mode=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "irreps"), CASES[1:])
 def test_copies_give_the_same_output_and_stay_fused(group, irreps):
     net, data, file = Net(irreps), random_graph(group, irreps), io.BytesIO()

@@ -53,6 +53,7 @@ class Scaled(torch.nn.Module):
         return (x * self.factors.like(x))[self.order.like(x)]
 
 
+@pytest.mark.slow
 def test_compiled_and_exported_modules_keep_their_own_constants():
     torch.compiler.reset()
     x = torch.ones(2, requires_grad=True)

@@ -77,6 +77,7 @@ def assert_matches_gather_and_scatter(terms, count, dtype, transposed, make_edge
     torch.testing.assert_close(*results, atol=tolerance * max(1, count / 40), rtol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @settings(max_examples=25, suppress_health_check=[HealthCheck.differing_executors])
 @given(
@@ -111,6 +112,7 @@ def assert_sound(op, *inputs, arguments):
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
+@pytest.mark.slow
 def test_the_ops_on_edges_pass_opcheck_gradcheck_and_gradgradcheck():
     (matrices, *rest), _ = random_action(MIXED, 11, torch.float64, True)
     edges = Edges.sort(torch.randint(5, (11,)), torch.randint(4, (11,)), 5, 4)
@@ -125,6 +127,7 @@ def test_the_ops_on_edges_pass_opcheck_gradcheck_and_gradgradcheck():
     )
 
 
+@pytest.mark.slow
 def test_the_ops_on_blocks_and_layouts_do_too():
     a, b, x = (torch.randn(6, *shape, dtype=torch.float64, requires_grad=True) for shape in ((5, 5), (3, 3), (19,)))
     assert_sound(ops.couple, a, b, arguments=lambda a, b: (a, b, 2, 3, [0, 1, 2]))
@@ -207,9 +210,10 @@ def test_a_forked_child_can_use_the_kernel(two_threads):
     assert process.exitcode == 0
 
 
+@pytest.mark.slow
 def test_the_kernels_work_without_vector_extensions():
     script = (
-        "from tests import test_ops as t; from torsor_pyg.ops import describe_cpu;"
+        "from tests.ops import test_ops as t; from torsor_pyg.ops import describe_cpu;"
         "[t.assert_matches_gather_and_scatter(terms, 20, t.torch.float32, False) for terms in t.TYPES];"
         "t.test_the_wigner_kernels_match_their_plain_twin(37, 'cpu'); t.test_nearest_is_the_least_distance('cpu');"
         "print(describe_cpu())"

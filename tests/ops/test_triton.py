@@ -91,10 +91,12 @@ def compile_each_launch():
             assert triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": warps}).asm["cubin"]
 
 
+@pytest.mark.slow
 def test_in_the_interpreter_it_matches_its_twins():
     run("compare_with_twins()", TORSOR_TRITON="1", TRITON_INTERPRET="1")
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_sm_80_and_sm_90(tmp_path):
     run("compile_each_launch()", TORSOR_TRITON="1", TRITON_CACHE_DIR=str(tmp_path))
 

@@ -99,6 +99,7 @@ def block_potential(group, *angles):
     return ring(psi, group=group)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [

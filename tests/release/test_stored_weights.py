@@ -34,6 +34,7 @@ def test_emvns_weights_keep_their_meaning():
     torch.testing.assert_close(layers.emvn(), STORED["EMVN"]["output"], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The folder is too small")
 @pytest.mark.parametrize(("release", "metric", "classes"), [(V1, "val_map", 8), (V2, "up", 0)], ids=["v1", "v2"])
 def test_an_unfinished_run_goes_on_with_its_weights_and_its_optimiser(release, metric, classes, tmp_path, monkeypatch):

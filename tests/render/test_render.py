@@ -127,6 +127,7 @@ def test_a_cloud_looks_like_its_mesh():
     assert (cloud[inside] > 0).all() and (cloud - mesh)[inside].abs().mean() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", [*RIGS, "own"])
 def test_the_potentials_fit_the_pictures(rig, tmp_path):
     boxes = [((2, 0.5, 0.4), (0, 0, 0)), ((0.4, 1.2, 0.3), (0.8, 0.6, 0)), ((0.3, 0.3, 0.9), (-0.6, 0, 0.5))]

@@ -22,12 +22,14 @@ def hard_rotations():
     return from_axis_angle(torch.cat([0 * axes[:1], 1e-4 * axes, math.pi * axes, about_y]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degree", [0, 1, 2, 3, 4, 9])
 def test_wigner_matrices_are_e3nns(degree, float64):
     g = SO3.sample(21).view(3, 7, 3, 3)
     assert relative_error(wigner_d(degree, g), o3.Irrep(degree, 1).D_from_matrix(g)) < 1e-11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degree", [2, 4, 8])
 def test_wigner_matrices_are_exact_at_hard_rotations_whatever_the_default_dtype(degree):
     g = torch.cat([hard_rotations(), SO3.sample(2000, dtype=torch.float64)])

@@ -27,6 +27,7 @@ def run(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [2, 3])
 def test_with_no_flag_the_map_is_right_and_the_rejected_edges_become_comments(dim, run, tmp_path):
     drive = Drive(dim=dim).spoil(40)
@@ -43,6 +44,7 @@ def test_with_no_flag_the_map_is_right_and_the_rejected_edges_become_comments(di
     assert "23 of 23 kept" in again[0] and map_error(again[2], poses) < 1e-5
 
 
+@pytest.mark.slow
 def test_identity_matrices_are_placeholders_in_any_unit(run, tmp_path):
     drive = Drive().spoil(10).rescale(1000)
     drive.information[:] = np.eye(3)

@@ -27,6 +27,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(_graph, "_MAX_OPERATIONS", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "degrees", "irreps"), TYPES)
 def test_the_least_frustrated_fields_are_the_bottom_of_the_spectrum(group, degrees, irreps, route):
     data = measured(*grid(9, 8), group, degrees, outliers=0.1 * (group == "D4"))

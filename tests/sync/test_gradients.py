@@ -13,6 +13,7 @@ from .graphs import complete, errors, measured
 pytestmark = pytest.mark.usefixtures("float64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "degrees", "robust"),
     [("SO3", 15, False), ("SO3", 0, False), ("SO2", 15, False), ("O2", 0, False), ("SO4", 15, False), ("SO3", 6, True)],
@@ -71,6 +72,7 @@ def test_both_routes_give_one_gradient_and_refuse_a_second():
         torch.autograd.grad(losses[2], psi, create_graph=True)
 
 
+@pytest.mark.slow
 def test_weights_learn_to_discount_planted_outliers():
     data = measured(*complete(12), degrees=1, outliers=0.2)
     logits = torch.zeros(66, requires_grad=True)

@@ -33,6 +33,7 @@ def rejected(result):
     return (result.weights[: len(result.weights) // 2] == 0).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["random", "local", "groups"])
 @pytest.mark.parametrize("dim", [2, 3])
 def test_false_closures_go_and_leave_the_map_of_the_true_ones(dim, kind, solve):
@@ -123,6 +124,7 @@ def test_an_unusual_step_that_is_true_stays(solve):
     assert not rejected(result).any() and not result.trusted[69:71].any()
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.integers(0, 10**6), st.sampled_from([2, 3]), st.sampled_from([1e-3, 39.37, 1e3]), st.booleans(), st.booleans()
@@ -151,6 +153,7 @@ def test_reversed_lines_with_their_old_matrices_lose_the_same_closures(dim, solv
     assert (rejected(solve(drive.reverse(slice(None, None, 2)))) == drive.wrong).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["SO2", "O2", "SO3", "SO4", "SE2", "SE3"])
 @pytest.mark.parametrize("degrees", [0, 1, 12])
 def test_a_clean_graph_loses_nothing(group, degrees):

@@ -32,6 +32,7 @@ def positions(result):
     return result.poses[:, :-1, -1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "optimum"),
     [("parking-garage", "1.263"), ("CSAIL", "31.7"), ("intel", "52.35"), ("sphere2500", "1687")],
@@ -112,6 +113,7 @@ def test_the_staircase_leaves_a_twisted_minimum():
     torch.testing.assert_close(freed.poses, synchronize(data, joint=True).poses)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 1e-10, 1e-9, 1e-5])
 @pytest.mark.parametrize("group", ["SE2", "SE3"])
 def test_a_long_path_with_little_noise_is_certified(group, noise):
@@ -132,6 +134,7 @@ def test_a_long_path_with_little_noise_is_certified(group, noise):
     assert result.certified and result.cost <= pose_cost_of(data, poses) + 1e-19
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_bound_lies_above_a_cost_that_was_found(seed, monkeypatch):
     monkeypatch.setattr(_certificate, "_DENSE", 0 if seed < 3 else 300)  # With 0, the route of large graphs.
@@ -204,6 +207,7 @@ def test_the_robust_mode_rejects_shifted_edges(group):
     assert (positions(result) - positions(synchronize(clean, joint=True))).abs().max() < 0.05
 
 
+@pytest.mark.slow
 def test_the_garage_survives_shifted_loop_closures(real_data):
     clean = read_g2o(real_data / "pose_graphs/parking-garage.g2o", poses=True, weights=True)
     wrong = some_loop_closures(clean, 0.01)

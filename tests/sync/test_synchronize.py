@@ -18,6 +18,7 @@ from .graphs import complete, cost_of, cycle, ellis_island, errors, grid, measur
 pytestmark = pytest.mark.usefixtures("float64")
 
 
+@pytest.mark.slow
 def test_real_pose_graphs_reach_their_certified_optima(real_data):
     with (real_data / "pose_graphs/optima.csv").open() as table:
         for row in csv.DictReader(table):
@@ -72,6 +73,7 @@ def test_random_starts_on_a_noisy_grid_all_end_at_the_certified_optimum(solver):
         assert best.certified and result.certified and float(result.cost) == pytest.approx(float(best.cost), rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["direct", "iterative"])
 def test_a_relaxation_that_is_not_tight_is_never_certified(solver):
     data = measured(*grid(5, 5, 5), degrees=40 * 3**0.5)
@@ -93,6 +95,7 @@ def test_bounds_and_certificates_agree_with_exhaustive_search():
     assert verdicts == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_no_bound_lies_above_a_cost_that_was_found(seed, monkeypatch):
     data, start = unevenly_weighted(seed)

@@ -29,6 +29,7 @@ def folder(shapes, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_nested_folder_teaches_a_model_to_know_its_objects_from_other_views(folder, tmp_path):
     metrics = fit(folder, tmp_path, TrainConfig(**SMALL, epochs=4, validation=0), progress=False)
     assert metrics["same_object"] >= 75 and metrics["rotation"] >= 25 and math.isnan(metrics["map"])

@@ -26,6 +26,7 @@ def run(shapes, tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_the_command_stands_new_chairs_up_and_writes_them_beside_the_originals(run, shapes, tmp_path, capsys):
     chair = read_mesh(shapes / "chair/test/chair_test_000.off")
     turns = dict(zip(["a/x.off", "b/x.off", "y.obj"], get_group("SO3").sample(3), strict=True))

@@ -37,11 +37,12 @@ def test_a_warm_step_never_waits_for_the_device(training):
         assert count.waits == []
 
 
-def test_every_weight_gets_a_gradient_also_in_mixed_precision(training):
+def test_every_weight_that_the_task_uses_gets_a_gradient_also_in_mixed_precision(training):
     task, batches = training
     expected = task.eval()(batches[0])
     with torch.autocast("cpu", torch.bfloat16):
         loss = task(batches[0])
     loss.backward()
     assert relative_error(loss, expected) < 0.1
-    assert [name for name, weight in task.named_parameters() if weight.grad is None] == []
+    unused = ["model.invariants.1.weight"] if task.config.orient else []  # Orientation needs no descriptor.
+    assert [name for name, weight in task.named_parameters() if weight.grad is None] == unused

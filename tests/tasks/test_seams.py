@@ -38,6 +38,7 @@ def test_a_users_model_goes_through_fit_a_checkpoint_and_an_index(shapes, tmp_pa
     assert Index.load(tmp_path / "mugs.index").search(query, top=1) == {query: {query: pytest.approx(1)}}
 
 
+@pytest.mark.slow
 def test_loading_imports_nothing_and_says_what_to_import(tmp_path):
     Checkpoint(Silhouettes(2), ["a", "b"], {"rig": "ring"}).save(tmp_path / "model.pt")
     script = (

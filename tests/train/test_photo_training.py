@@ -206,6 +206,7 @@ def test_views_with_no_pose_count_alone_and_no_gauge_or_order_moves_the_answer(f
     assert relative_error(model.encode_views(others[0]).objects[0], expected) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--no-labels"]])
 def test_pictures_with_no_pose_train_with_one_line_that_says_so(photos, flags, tmp_path, capsys, recwarn):
     checkpoint = train(photos, tmp_path / "run", "--epochs=2", "--image-size=32", *flags)
@@ -254,6 +255,7 @@ def test_a_picture_for_a_model_of_meshes_gets_advice_that_works(shapes, tmp_path
         )
 
 
+@pytest.mark.slow
 def test_a_single_picture_gets_the_angles_of_its_camera(tmp_path, capsys):
     """Each azimuth has a pattern of its own, which all objects share."""
     patterns = F.interpolate(torch.rand(4, 1, 4, 4), scale_factor=4)

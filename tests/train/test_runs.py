@@ -95,6 +95,7 @@ def test_a_folder_is_claimed_before_anything_is_rendered(shapes, tmp_path, monke
     assert seeds == {"mvcnn": 0, "mvcnn-2": 1} and len(list(tmp_path.glob("runs/*/model.pt"))) == 2
 
 
+@pytest.mark.slow
 def test_a_kill_releases_the_folder(shapes, tmp_path):
     config = replace(QUICK, epochs=6)
     with start(shapes, "--out", tmp_path, "--epochs", 6) as child:
@@ -208,6 +209,7 @@ def test_only_copies_that_were_really_started_count_as_processes(variables, expe
         assert make_trainer(QUICK, expected).world_size == 1
 
 
+@pytest.mark.slow
 def test_the_tasks_of_a_slurm_job_train_one_model_in_one_folder(shapes, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
@@ -256,6 +258,7 @@ def test_apples_gpu_is_not_chosen_unasked(monkeypatch):
         choose_device("quantum")
 
 
+@pytest.mark.slow
 def test_loader_workers_and_resuming_give_the_very_same_weights(shapes, tmp_path, monkeypatch):
     config = replace(QUICK, epochs=3)
     fit(shapes, tmp_path / "plain", config, progress=False)

@@ -73,6 +73,7 @@ def test_muon_brings_singular_values_near_one():
     assert values.min() > 0.6 and values.max() < 1.3
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_and_tuning_leaves_the_test_split_alone(shapes, tmp_path):
     def weights(name, seed):
         config = TrainConfig(epochs=1, views=3, stored_views=6, validation=0, test=False, seed=seed)
@@ -96,6 +97,7 @@ def test_a_diverged_run_leaves_no_model(shapes, tmp_path):
     assert (tmp_path / "model.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_very_weights_of_a_whole_one(shapes, tmp_path, monkeypatch):
     def kill(module, *_):
         if module.global_step == 11:
@@ -130,6 +132,7 @@ def test_a_killed_run_resumes_to_the_very_weights_of_a_whole_one(shapes, tmp_pat
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [{"quarter_turns": True}, {"model": "mvcnn"}, {"model": "emvn", "views": None, "batch_size": 2, "image_size": 8}],
@@ -159,6 +162,7 @@ def test_processes_share_out_the_batches_of_one(shapes):
         )
 
 
+@pytest.mark.slow
 def test_two_processes_learn_as_one_does_and_count_each_test_object_once(shapes, tmp_path):
     root, config = tmp_path / "shapes", replace(QUICK, model="mvcnn", epochs=4, validation=0.17, frustration=0.01)
     shutil.copytree(shapes, root, ignore=shutil.ignore_patterns("mug_test_000.off", "processed"))

@@ -88,6 +88,7 @@ def test_views_that_fit_stay_on_the_device_and_give_the_same_batches(shapes, mon
         assert torch.equal(image.cpu(), expected.image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_padding_the_empty_cells_changes_no_loss_gradient_or_statistic(name, shapes, monkeypatch, float64):
     data = batches_for(name, shapes)[0]
@@ -115,6 +116,7 @@ def test_the_cpus_kernel_for_depth_images_matches_its_plain_twin(size, shapes, m
     torch.testing.assert_close(fast[:5], encoder(image)[:5], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_warm_step_never_waits_for_the_device(name, shapes):
     batches = batches_for(name, shapes)
@@ -130,6 +132,7 @@ def test_a_warm_step_never_waits_for_the_device(name, shapes):
         assert count.waits == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("neighbors", [None, 1])
 def test_a_warm_prediction_waits_only_to_search_graphs_that_are_not_complete(neighbors, shapes):
     graphs = [MeshMultiView(shapes, False, count, neighbors=neighbors, log=False)[0] for count in (5, 1, 3)]
@@ -157,6 +160,7 @@ def test_the_view_encoder_and_the_regulariser_never_wait():
         assert count.waits == []
 
 
+@pytest.mark.slow
 def test_a_step_compiles_whole_and_once_for_each_number_of_views(shapes):
     def counting(graph, inputs):
         graphs.append(graph)
@@ -178,6 +182,7 @@ def test_a_step_compiles_whole_and_once_for_each_number_of_views(shapes):
     assert relative_error(*gradients) < 1e-2
 
 
+@pytest.mark.slow
 def test_a_run_can_compile_its_step(shapes, tmp_path, monkeypatch):
     calls = []
 
@@ -252,6 +257,7 @@ def test_a_gradient_scaler_hands_muon_true_gradients_and_skips_an_overflow():
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_run_learns_in_16_mixed_precision(device, shapes, tmp_path, monkeypatch):
     if device == "cpu":  # Lightning would swap in bfloat16, which needs no scaler.

@@ -77,6 +77,7 @@ def graphs(draw):
     return Batch.from_data_list([one(), one(), one()]) if draw(st.booleans()) else one()
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(graphs(), st.lists(st.sampled_from(DETERMINISTIC + RANDOM), min_size=1, max_size=6))
 def test_any_chain_leaves_a_valid_graph_and_its_input_unchanged(data, chain):
@@ -91,6 +92,7 @@ def test_any_chain_leaves_a_valid_graph_and_its_input_unchanged(data, chain):
         data = out
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(graphs(), st.lists(st.sampled_from(DETERMINISTIC), min_size=1, max_size=4))
 def test_deterministic_transforms_commute_with_a_change_of_gauge(data, chain):

@@ -81,6 +81,7 @@ def write_shapes(root: str | os.PathLike[str], train: int, test: int, seed: int 
 
     Example:
         >>> import tempfile
+        >>> from pathlib import Path
         >>> with tempfile.TemporaryDirectory() as root:
         ...     write_shapes(root, train=2, test=1)
         ...     sorted(path.name for path in Path(root, "mug").glob("*/*"))
