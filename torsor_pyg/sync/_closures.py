@@ -137,7 +137,7 @@ class _Search:
         is_stuck = not added.any() and not dropped.any()
         if dropped.sum() > _SPOILING * count:
             added[:] = False
-        elif self._waits_for_noise(survey, noise.level, is_stuck) and is_open.any():
+        elif self._waits_for_noise(survey, float(noise.level), is_stuck) and is_open.any():
             return True
 
         # What the map cannot decide, the closures decide among themselves.

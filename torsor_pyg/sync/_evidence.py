@@ -90,7 +90,7 @@ class Spread(NamedTuple):
         dim = poses.shape[1] - 1
         inverses = invert(poses)
         rows = [(0, 1e-200, _LEAST_TURN**2)]
-        for lag in 2 ** np.arange(len(poses).bit_length()):
+        for lag in (2**power for power in range(len(poses).bit_length())):
             starts = np.flatnonzero(piece[:-lag] == piece[lag:])
             starts = starts[:: 1 + len(starts) // _MAX_SAMPLE]
             if len(starts):

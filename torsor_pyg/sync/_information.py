@@ -58,7 +58,7 @@ def _roots(matrices: np.ndarray, numbers: Tensor) -> np.ndarray:
             f"edge_information of edge {int(numbers[is_bad.argmax()])} is not finite and positive semidefinite. "
             "Correct it, or delete that attribute."
         )
-    return np.linalg.qr(np.sqrt(np.maximum(values, _FLOOR))[:, :, None] * vectors.mT * scale[:, None], "r")
+    return np.linalg.qr(np.sqrt(np.maximum(values, _FLOOR))[:, :, None] * vectors.mT * scale[:, None]).R
 
 
 def homogeneous(turns: Tensor, shifts: Tensor | None) -> np.ndarray:

@@ -53,7 +53,7 @@ def find_odometry(links: Links, votes: Votes) -> np.ndarray:
     steps = np.flatnonzero(links.v - links.u == 1)
     pairs = len(np.unique(links.u * count + links.v))
     is_dense = pairs > _DENSE_SHARE * count * (count - 1) / 2
-    is_disputed = np.median(votes.count) >= _MANY_TRIANGLES and np.mean(votes.share < 0.1) > _MANY_OUTVOTED
+    is_disputed = np.median(votes.triangles) >= _MANY_TRIANGLES and np.mean(votes.share < 0.1) > _MANY_OUTVOTED
     if is_dense or is_disputed or not links.is_rigid or len(np.unique(links.u[steps])) < _COVERED * (count - 1):
         return odometry
 

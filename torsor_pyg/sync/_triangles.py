@@ -30,12 +30,12 @@ class Votes(NamedTuple):
     Attributes:
         share: That of its triangles that close, each weighed by the shares of its other two edges. The best has 1.
         voice: The sum of those weights.
-        count: The number of its triangles, up to a limit.
+        triangles: The number of its triangles, up to a limit.
     """
 
     share: np.ndarray
     voice: np.ndarray
-    count: np.ndarray
+    triangles: np.ndarray
 
 
 def vote(links: Links) -> Votes:
