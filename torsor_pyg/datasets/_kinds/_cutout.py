@@ -153,7 +153,9 @@ def _plain_background(colour: np.ndarray, kept: np.ndarray, is_lossy: bool) -> n
     faint = ndimage.binary_opening(distance > _EXACT + 3 * np.quantile(noise, _PLAIN_SHARE), np.ones((3, 3)))
     near = (distance <= _NOISE) & ~faint
     if is_lossy:
-        near |= distance <= _RINGING * ndimage.maximum_filter(distance, 2 * _BLOCK + 1)
+        ringing = distance <= _RINGING * ndimage.maximum_filter(distance, 2 * _BLOCK + 1)
+        pale = faint & (distance <= _NOISE)
+        near |= ringing & ~ndimage.binary_propagation(pale & ~ringing, mask=pale)  # A pale object reaches further.
     inside = ndimage.binary_fill_holes(~near)
     # Where the object encloses some background, as a handle does, that is wider than a contour of its shading.
     holes = ndimage.binary_propagation(ndimage.binary_erosion(exact & inside), mask=near & inside)
