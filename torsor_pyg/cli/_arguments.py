@@ -6,15 +6,11 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from . import _commands
+from ._duplicates import add_duplicates_flags, duplicates
+from ._flags import DEVICE, OBJECTS, RUN, add_rows
+from ._orient import add_orient_flags, orient
 from ._segment import segment
 from ._train_flags import CACHE, add_train_flags
-
-_RUN = "a run folder, or its model.pt"
-_DEVICE = "cpu, cuda, or another device of torch's (default: auto, which is cuda where there is one)"
-_SKIP = "leave out the objects that cannot be read, and list them"
-_OBJECTS = (
-    "meshes, pictures or folders of one object's pictures, as the model takes, or folders with any number of them"
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,56 +38,41 @@ def make_parser() -> argparse.ArgumentParser:
     add_train_flags(command(_commands.train))
 
     add = command(_commands.evaluate).add_argument
-    add("run", metavar="RUN", help=_RUN)
+    add("run", metavar="RUN", help=RUN)
     add("root", metavar="ROOT", nargs="?", help="the data, if not the folder that the run was trained on")
     add("--views", type=int, help="views of each object, if not as many as in the run")
     add("--plot", metavar="PICTURE", help="draw the confusion matrix")
     add("--cache-dir", help=CACHE)
-    add("--accelerator", help=_DEVICE)
+    add("--accelerator", help=DEVICE)
 
     add = command(_commands.predict).add_argument
-    add("run", metavar="RUN", help=_RUN)
-    add("paths", metavar="PATH", nargs="+", help=_OBJECTS)
+    add("run", metavar="RUN", help=RUN)
+    add("paths", metavar="PATH", nargs="+", help=OBJECTS)
     add("--top", type=int, help="how many classes to give for each object (default: 3)")
-    _add_rows(add)
+    add_rows(add)
 
     add = command(_commands.retrieve).add_argument
-    add("model", metavar="RUN_OR_INDEX", help=f"{_RUN}; or a saved index, with no FOLDER")
+    add("model", metavar="RUN_OR_INDEX", help=f"{RUN}; or a saved index, with no FOLDER")
     add("folder", metavar="FOLDER", nargs="?", help="the objects to search among")
-    add("--query", dest="queries", metavar="PATH", nargs="+", action="extend", help=_OBJECTS)
+    add("--query", dest="queries", metavar="PATH", nargs="+", action="extend", help=OBJECTS)
     add("--top", type=int, help="how many objects to give for each query (default: 5)")
     add("--save-index", metavar="FILE", help="keep the index, with its model, for later queries")
     add("--add", metavar="PATH", nargs="+", action="extend", help="put new and changed objects into the index")
     add("--remove", metavar="PATH", nargs="+", action="extend", help="take objects, or folders of them, out of it")
     add("--align", action="store_true", help="give the rotation that lays the query on each match, for meshes")
     add("--plot", metavar="PICTURE", help="draw the queries and their matches as a contact sheet")
-    _add_rows(add)
+    add_rows(add)
 
-    add = command(_commands.orient).add_argument
-    add("run", metavar="RUN", help=f"{_RUN}, from `torsor train --orient`")
-    add("paths", metavar="PATH", nargs="+", help=_OBJECTS)
-    add("--out", metavar="FOLDER", help="a new folder for turned copies, which hold the geometry alone")
-    add("--plot", metavar="PICTURE", help="draw the objects before and after")
-    _add_rows(add)
+    add_orient_flags(command(orient).add_argument)
 
     add = command(segment).add_argument
-    add("run", metavar="RUN", help=f"{_RUN}, from `torsor train --segment`")
+    add("run", metavar="RUN", help=f"{RUN}, from `torsor train --segment`")
     add("paths", metavar="PATH", nargs="+", help="meshes or point clouds, or folders with any number of them")
     add("--out", metavar="FOLDER", help="a new folder for PLY copies, with a colour and a label on each vertex")
     add("--plot", metavar="PICTURE", help="draw the first 12, coloured by part")
-    _add_rows(add)
+    add_rows(add)
 
-    add = command(_commands.duplicates).add_argument
-    add("model", metavar="RUN", help=f"{_RUN}, trained on meshes in any way")
-    add("paths", metavar="FOLDER", nargs="+", help="folders of meshes, or meshes")
-    add(
-        "--tolerance",
-        type=float,
-        help="how far apart the surfaces may be at any point, as a share of their mean width (default: 0.005)",
-    )
-    add("--mirrors", action="store_true", help="count a mirror image as the same shape")
-    add("--any-size", action="store_true", help="count a scaled copy as the same shape")
-    _add_rows(add)
+    add_duplicates_flags(command(duplicates).add_argument)
 
     add = command(_commands.sync).add_argument
     add("file", metavar="FILE", help="a pose graph of g2o, TORO or iSAM")
@@ -110,13 +91,6 @@ def make_parser() -> argparse.ArgumentParser:
     add("--worst", type=int, help="how many of the worst edges to list (default: 5)")
 
     add = command(_commands.info).add_argument
-    add("run", metavar="RUN", nargs="?", help=_RUN)
+    add("run", metavar="RUN", nargs="?", help=RUN)
     add("--plot", metavar="PICTURE", help="draw the run's learning curves")
     return parser
-
-
-def _add_rows(add: Callable[..., object]) -> None:
-    """The options of the commands that run a model on files, and print rows."""
-    add("--format", dest="form", choices=["table", "json", "csv"], help="(default: table)")
-    add("--skip-bad", action="store_true", help=_SKIP)
-    add("--accelerator", help=_DEVICE)

@@ -1,15 +1,14 @@
 """What each subcommand calls, and prints."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from .._files import Changed, user_path
 from .._options import check_count
-from ._output import print_rows, printable, short
+from ._output import drawer, print_rows, printable, short
 
 
 def demo(out: str | None = None, seed: int = 0) -> None:
@@ -62,7 +61,7 @@ def evaluate(
     from ..inference import Checkpoint
     from ..inference._internal import RunFolder
 
-    draw = _drawer(plot, "plot_confusion")
+    draw = drawer(plot, "plot_confusion")
     checkpoint = Checkpoint.load(run, device=accelerator)
     task = task_of(checkpoint.model)
     if plot and task is not Classification:
@@ -124,7 +123,7 @@ def retrieve(
         raise ValueError("Give --query with an object to look for, or only --save-index with a file to write.")
     if missing := [query for query in queries if not user_path(query).exists()]:
         raise ValueError(f"There is no query {missing[0]}. Check the path.")
-    draw = _drawer(plot, "plot_retrieval")
+    draw = drawer(plot, "plot_retrieval")
     while True:
         with _launched(accelerator) as (device, rank):
             options = {"progress": not rank, "skip_bad": skip_bad, "distributed": rank is not None}
@@ -185,66 +184,13 @@ def _print_matches(found: dict[Path, dict[Path, float]], alignments: dict[Path, 
     print_rows(rows, form, columns)
 
 
-def orient(
-    run: str,
-    paths: list[str],
-    out: str | None = None,
-    plot: str | None = None,
-    form: str = "table",
-    skip_bad: bool = False,
-    accelerator: str = "auto",
-) -> None:
-    """Give the rotation that stands each object upright, with a confidence."""
-    from .. import inference
-    from .._tasks import require_meshes
-    from ._turned_copies import check_destination, write_turned
-
-    draw = _drawer(plot, "plot_orientations")
-    if out is not None:
-        check_destination(user_path(out))
-    checkpoint = inference.Checkpoint.load(run, device=accelerator)
-    if out is not None or plot:
-        require_meshes(checkpoint, "--plot" if out is None else "--out")
-    found = inference.orient(checkpoint, paths, progress=True, skip_bad=skip_bad)
-    if out is not None:
-        rotations = {path: rotation for path, (rotation, _) in found.items()}
-        write_turned(rotations, [user_path(path) for path in paths], user_path(out))
-    has_cameras = any(isinstance(each, inference.Viewpoint) for each in found.values())
-    rows = []
-    for path, orientation in found.items():
-        row: dict[str, Any] = {"object": short(path), "confidence": orientation.confidence}
-        if has_cameras:
-            row |= {angle: getattr(orientation, angle, None) for angle in ("azimuth", "elevation")}
-        rows.append(row | {"rotation": orientation.rotation.tolist()})
-    print_rows(rows, form)
-    draw(found)
-
-
-def duplicates(model: str, paths: list[str], form: str = "table", accelerator: str = "auto", **options: Any) -> None:
-    """List the pairs of meshes that are the same shape, however turned, moved or remeshed."""
-    from ..inference import Checkpoint, find_duplicates
-
-    pairs = find_duplicates(Checkpoint.load(model, device=accelerator), paths, progress=True, **options)
-    columns = ["object", "match", "distance"]
-    columns += ["mirrored"] * ("mirrors" in options) + ["scale"] * ("any_size" in options)
-    columns += ["rotation", "shift"] * (form != "table")
-    rows = []
-    for pair in pairs:
-        values = pair._asdict() | {"object": short(pair.object), "match": short(pair.match)}
-        values |= {"rotation": pair.rotation.tolist(), "shift": pair.shift.tolist()}
-        rows.append({column: values[column] for column in columns})
-    print_rows(rows, form, columns)
-    if not rows:
-        print("No duplicates. Mirror images need --mirrors, and scaled copies --any-size.", file=sys.stderr)
-
-
 def sync(file: str, out: str | None = None, plot: str | None = None, worst: int = 5, **options: Any) -> None:
     """Solve a pose graph: reject its false edges, and find the poses that fit the others best."""
     from ._pose_graph import Options, describe_solution, solve_file, worst_edges, write_solution
 
     check_count("--worst", worst, 0)
     source = user_path(file)
-    draw = _drawer(plot, "plot_frustration")
+    draw = drawer(plot, "plot_frustration")
     if out and user_path(out).resolve() == source.resolve():
         raise ValueError(f"--out would overwrite {file}, and lose its poses. Name another file.")
     data, result = solve_file(source, Options(**options))
@@ -267,17 +213,6 @@ def info(run: str | None = None, plot: str | None = None) -> None:
 
     if plot and run is None:
         raise ValueError("--plot draws a run's learning curves. Give the run's folder.")
-    _drawer(plot, "plot_learning_curves")(run)
+    drawer(plot, "plot_learning_curves")(run)
     for key, value in (describe_installation() if run is None else describe_run(run)).items():
         print(f"{key:16} {printable(str(round(value, 2) if isinstance(value, float) else value))}")
-
-
-def _drawer(path: str | None, name: str) -> Callable[..., None]:
-    """What saves a picture, if one is wanted. A missing extra or a wrong suffix shows now, before any long work."""
-    if path is None:
-        return lambda *_, **__: None
-    from .. import plot
-    from ..plot import saver
-
-    save = saver(user_path(path))
-    return lambda *args, **kwargs: save(getattr(plot, name)(*args, **kwargs))

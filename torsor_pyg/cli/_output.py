@@ -1,11 +1,13 @@
-"""Rows of results as a table, JSON or CSV. Names come from users' files, and stay plain text in each."""
+"""Results as a table, JSON, CSV or a picture. Names come from users' files, and stay plain text in each."""
 
 import csv
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+from .._files import user_path
 
 
 def printable(text: str) -> str:
@@ -44,3 +46,14 @@ def _inert(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return f"'{printable(value)}" if value.lstrip().startswith(tuple("=+-@＝＋－＠")) else printable(value)
+
+
+def drawer(path: str | None, name: str) -> Callable[..., None]:
+    """What saves a picture, if one is wanted. A missing extra or a wrong suffix shows now, before any long work."""
+    if path is None:
+        return lambda *_, **__: None
+    from .. import plot
+    from ..plot import saver
+
+    save = saver(user_path(path))
+    return lambda *args, **kwargs: save(getattr(plot, name)(*args, **kwargs))
