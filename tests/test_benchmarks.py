@@ -80,8 +80,10 @@ def test_speed(script, capsys):
 
 
 def test_gpu(script, capsys):
-    script("layers.gpu", "--device", "cpu", GRAPHS={"small": (problems.STANDARD, 12, 1)}).main()
-    assert "raw_over_sage" in capsys.readouterr().out
+    graphs = {"easy": ("2x0e+1x1o", 12, 1, 1e9), "hard": ("2x0e+1x1o", None, 1, 0)}
+    script("layers.gpu", "--device", "cpu", GRAPHS=graphs).main()
+    printed = capsys.readouterr().out
+    assert printed.count(": met") == printed.count(": MISSED") == printed.count("psi_sorted / psi_raw") == 2
 
 
 def test_operators(script):

@@ -89,4 +89,4 @@ def _act_on_term(action: Action, rows: Tensor, kind: int, offset: int) -> Tensor
         start = offset + dim if action.transposed else offset
         sources = action.sources[:, start : start + dim].long().index_select(0, action.element)
         return rows.gather(2, sources[:, None].expand_as(rows))
-    return rows
+    return torch.zeros_like(rows) if kind == Kind.ZERO else rows

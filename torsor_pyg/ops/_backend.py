@@ -7,6 +7,7 @@ layers take their plain path, which is the paper's formula in torch.
 
 import functools
 import importlib
+import importlib.util
 import os
 import warnings
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _TRITON = os.environ.get("TORSOR_TRITON", "")
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_OLDEST_GPU = (8, 0)  # The lowest compute capability that Triton supports.
 
 
 class Kernels(Protocol):
@@ -34,7 +36,7 @@ class Kernels(Protocol):
       more is summed without drift, and must not hold up the others.
     - Indices are in range. There may be no nodes or no edges, and an offset may need 64 bits.
     - With sorted edges, every run gives the same bits.
-    - After its first call for a type, a function neither reads from a device nor copies to one.
+    - After its first call for a type and a `Form`, a function neither reads from a device nor copies to one.
     """
 
     def sort(self, pointers: list[Tensor], links: list[Tensor], sender: Tensor, receiver: Tensor) -> None:
@@ -124,7 +126,12 @@ def describe_cpu() -> str:
 
 @functools.cache
 def _load(module: str) -> Kernels:
-    return cast(Kernels, importlib.import_module(f".{module}", __package__))
+    loaded = cast(Kernels, importlib.import_module(f".{module}", __package__))
+    if module != _GPU.module:
+        return loaded
+    from ._self_check import SelfChecked
+
+    return SelfChecked(loaded, required=_TRITON == "1")
 
 
 @torch.compiler.assume_constant_result
@@ -134,20 +141,21 @@ def _triton_serves(device: torch.device) -> bool:
 
 @functools.cache
 def _try_triton(device: torch.device) -> bool:
-    try:
-        import triton
-    except ImportError:
+    if importlib.util.find_spec("triton") is None:
         return False
     if not torch.cuda.is_available():  # The tensors are fake, and no kernel will run.
         return True
-    if torch.version.hip or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0)):
+    if torch.version.hip or (device.type == "cuda" and torch.cuda.get_device_capability(device) < _OLDEST_GPU):
         return False
     try:
+        import triton
+
         triton.runtime.driver.active.get_current_target()  # This builds Triton's bridge to the driver, in C.
+        _load(_GPU.module)
     except Exception as error:
         warnings.warn(
-            f"Triton cannot start, so the layers take their slower plain path: {error} It needs a C compiler and "
-            "Python's headers. Install those, or set TORSOR_TRITON=0.",
+            f"Triton cannot start, so the layers take their slower plain path: {error} It needs a C compiler, "
+            "Python's headers, and the version that torch asks for. Install those, or set TORSOR_TRITON=0.",
             stacklevel=2,
         )
         return False

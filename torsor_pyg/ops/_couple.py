@@ -43,7 +43,10 @@ def couple(a: Tensor, g: Tensor, degree: int) -> Tensor:
 
 
 def couple_plain(a: Tensor, g: Tensor, degree: int) -> Tensor:
-    table = constant_named(_table_name(int(a.size(1)) // 2, degree), a)
+    return couple_by(constant_named(_table_name(int(a.size(1)) // 2, degree), a), a, g)
+
+
+def couple_by(table: Tensor, a: Tensor, g: Tensor) -> Tensor:
     right = matmul(a, table.flatten(1)).unflatten(-1, table.shape[1:])
     both = matmul(g[:, None], right).flatten(1, 2)
     return matmul(both.mT, table.flatten(0, 1)).mT

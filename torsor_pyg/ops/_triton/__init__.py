@@ -14,18 +14,10 @@ from torch import Tensor
 from .._action import Action, Kind
 from .._couple import Coupling, split_table
 from .._edges import Edges
+from .._plain import sort as sort
 from .._runtime import FEW_EDGES, HUB, PIECE
 from . import _kernels
 from ._tables import UNROLL, lane_table, products
-
-
-def sort(pointers: list[Tensor], links: list[Tensor], sender: Tensor, receiver: Tensor) -> None:
-    for pointer, pairs, keys, others in zip(pointers, links, (receiver, sender), (sender, receiver), strict=False):
-        keys, order = keys.sort(stable=True)
-        nodes = torch.arange(pointer.size(0), dtype=keys.dtype, device=keys.device)
-        torch.searchsorted(keys, nodes, out_int32=True, out=pointer)
-        pairs[:, 0] = others.index_select(0, order)
-        pairs[:, 1] = order
 
 
 def transport(
