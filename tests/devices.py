@@ -44,6 +44,9 @@ READS = {
     aten.linalg_matrix_exp,
 }
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+# cuSOLVER has taken so many matrices at once, and has refused more.
+DECOMPOSITIONS = {aten._linalg_eigh, aten._linalg_svd, aten.linalg_pinv}
+LARGEST_BATCH = 16_000
 
 
 class Count(TorchDispatchMode):
@@ -145,6 +148,10 @@ class SimulatedGpu(TorchDispatchMode):
         if not on_gpu and target != self.device:
             return func(*args, **kwargs)
 
+        if func.overloadpacket in DECOMPOSITIONS and args[0].shape[:-2].numel() > LARGEST_BATCH:
+            raise RuntimeError(f"{func} got more matrices than cuSOLVER is known to take.")
+        if func.overloadpacket is aten.index and not isinstance(args[0], OnGpu):
+            raise RuntimeError("A tensor on the host cannot be indexed by one on the device.")
         self._note_waits(func, args, kwargs, tensors)
         plain_args, plain_kwargs = tree_map(self._on_the_cpu, (args, kwargs))
         out = func(*plain_args, **plain_kwargs)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ._base import Group, embed, gaussian, register
+from ._batches import in_batches
 from ._orthogonal import Orthogonal
 
 
@@ -44,7 +45,7 @@ class Euclidean(Group):
         # X = M⁻¹ g, which is the condition that the chordal mean of rotations meets.
         turn, shift = _parts(self.project(mean))
         right = turn.mT @ shift - _parts(mean_of_inverses)[1]
-        return self._join(turn, torch.linalg.pinv((turn + _parts(mean)[0]).mT) @ right)
+        return self._join(turn, in_batches(torch.linalg.pinv, (turn + _parts(mean)[0]).mT) @ right)
 
     def _join(self, turn: Tensor | None, shift: Tensor) -> Tensor:
         turn = torch.eye(self.space, dtype=shift.dtype, device=shift.device) if turn is None else turn

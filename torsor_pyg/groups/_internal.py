@@ -13,6 +13,7 @@ from ._base import (
     jitter,
     refine,
 )
+from ._batches import in_batches
 from ._euclidean import Euclidean
 from ._orthogonal import Orthogonal, orientation
 from ._unitary import Unitary, complex_form, real_form

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .._precision import cast_like, in_float64, matmul, working_precision
 from ._base import Group, gaussian, register
+from ._batches import in_batches
 
 
 class Orthogonal(Group):
@@ -31,10 +32,11 @@ class Orthogonal(Group):
 
     def project(self, matrix: Tensor) -> Tensor:
         precise = in_float64(matrix)  # RoMa's products would follow TF32.
+        nearest = in_batches(
+            roma.procrustes, precise.detach() if precise.requires_grad else precise, force_rotation=self.special
+        )
         if precise.requires_grad:
-            nearest = _differentiable(roma.procrustes(precise.detach(), force_rotation=self.special), precise)
-        else:
-            nearest = roma.procrustes(precise, force_rotation=self.special)
+            nearest = _differentiable(nearest, precise)
         return cast_like(nearest, matrix)
 
     def _refine(self, g: Tensor) -> Tensor:
@@ -58,7 +60,7 @@ def _differentiable(nearest: Tensor, matrix: Tensor) -> Tensor:
 
     R makes RᵀM symmetric. A step of Newton's method on that equation moves nothing, but makes one more order right.
     """
-    stretches, axes = torch.linalg.eigh((nearest.mT @ matrix).detach())
+    stretches, axes = in_batches(torch.linalg.eigh, (nearest.mT @ matrix).detach())
     sums = stretches[..., :, None] + stretches[..., None, :]
     # Where two stretches cancel, no single element is nearest, and the derivative is damped.
     compliance = sums / (sums.square() + (1e-7 * stretches.abs().amax(-1)[..., None, None]).square() + 1e-300)

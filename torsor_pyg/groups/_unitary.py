@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._precision import cast_like, in_float64, matmul, refuse_complex
 from ._base import Group, gaussian, register
+from ._batches import in_batches
 
 _BISECTIONS = 60
 
@@ -48,7 +49,7 @@ class Unitary(Group):
     def project(self, matrix: Tensor) -> Tensor:
         refuse_complex("matrix", matrix)
         precise = in_float64(matrix)
-        left, stretches, right = torch.linalg.svd(complex_form(precise.detach()))
+        left, stretches, right = in_batches(torch.linalg.svd, complex_form(precise.detach()))
         if self.special:
             angles = _share_angle(-torch.linalg.det(left @ right).angle(), stretches)
             left = left * (1j * angles).exp()[..., None, :]
@@ -106,7 +107,7 @@ def _differentiable(nearest: Tensor, matrix: Tensor, algebra: Tensor) -> Tensor:
     R maximises ⟨R, M⟩. A step of Newton's method along the algebra moves nothing, but makes one more order right.
     """
     curvature = -torch.einsum("aij,bjk,...ik->...ab", algebra, algebra, (nearest.mT @ matrix).detach())
-    compliance = torch.linalg.pinv((curvature + curvature.mT) / 2, rtol=1e-7, hermitian=True)
+    compliance = in_batches(torch.linalg.pinv, (curvature + curvature.mT) / 2, rtol=1e-7, hermitian=True)
     for _ in range(2):
         slope = torch.einsum("aij,...ij->...a", algebra, nearest.mT @ matrix)
         turn = torch.einsum("...ab,...b,aij->...ij", compliance, slope - slope.detach(), algebra)

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from .._graphs import Potential, Types, apply_gauge, conjugate, gauge_groups, given_types
 from .._precision import cast_like, working_precision
 from ..groups import FiniteGroup, Group
-from ..groups._internal import gaussian, generating_set, is_orthogonal
+from ..groups._internal import gaussian, generating_set, in_batches, is_orthogonal
 
 _CHUNK = 8192  # Edges handled at once, so that temporaries stay in the cache.
 
@@ -104,7 +104,8 @@ def _least_element(gram: Tensor, group: Group) -> Tensor:
     if isinstance(group, FiniteGroup):
         elements = group.elements.to(gram)
         return elements[torch.einsum("gi,cij,gj->cg", elements.flatten(1), gram, elements.flatten(1)).argmin(1)]
-    vectors, generator = torch.linalg.eigh(gram)[1], torch.Generator().manual_seed(0)
+    _, vectors = in_batches(torch.linalg.eigh, gram)
+    generator = torch.Generator().manual_seed(0)
 
     def cost(g: Tensor) -> Tensor:
         return (g.flatten(1)[:, None] @ gram @ g.flatten(1)[:, :, None]).abs()

@@ -10,6 +10,7 @@ from torch_geometric.utils import scatter
 
 from .._graphs import Potential, read_typed, require_reverses
 from .._precision import in_float64, working_dtype
+from ..groups._internal import in_batches
 from ..reps import Rep, RepLike
 
 
@@ -56,7 +57,7 @@ def global_sections(data: Data, irreps: RepLike | None = None, *, atol: float | 
     sections, start = [], 0
     for channels, block in rep.terms:
         defect = block.matrix(cycles, {}) - torch.eye(block.dim).to(cycles)
-        vectors = torch.linalg.eigh(scatter(defect.mT @ defect, owner, 0, len(sizes), "sum"))[1]
+        vectors = in_batches(torch.linalg.eigh, scatter(defect.mT @ defect, owner, 0, len(sizes), "sum"))[1]
         fixed = scatter((defect @ vectors[owner]).norm(dim=1), owner, 0, len(sizes), "max") <= tolerance
         piece, column = fixed.nonzero().T
         fields = block.matrix(from_root, {}) @ vectors[component] / sizes[component, None, None].double().sqrt()
