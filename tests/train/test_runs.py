@@ -5,6 +5,7 @@ import errno
 import fcntl
 import json
 import os
+import platform
 import resource
 import shutil
 import signal
@@ -12,6 +13,7 @@ import socket
 import subprocess
 import sys
 import time
+import types
 from dataclasses import replace
 
 import pytest
@@ -23,7 +25,7 @@ from torsor_pyg._tasks._batches import RandomBatches
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg.inference import Checkpoint
 from torsor_pyg.inference._internal import choose_device
-from torsor_pyg.train import TrainConfig, _fit, fit
+from torsor_pyg.train import TrainConfig, _fit, _processes, fit
 from torsor_pyg.train._folder import claim
 from torsor_pyg.train._module import Training
 from torsor_pyg.train._processes import Processes, find_processes
@@ -196,10 +198,20 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "0", "SLURM_J
         (SRUN | {"ENVIRONMENT": "BATCH", "SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, Processes()),
         (SRUN | {"ENVIRONMENT": "BATCH", "SLURM_PROCID": "0"}, Processes()),
         (SRUN | {"SLURM_JOB_NAME": "bash"}, Processes()),
+        (SRUN | {"SLURM_JOB_NAME": "bash", "SLURM_STEP_NUM_TASKS": "4"}, Processes(3, 4)),
         ({"SLURM_NTASKS": "4"}, Processes()),
         (SRUN | {"TORCHELASTIC_RUN_ID": "a", "RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}, Processes(1, 2, 1)),
     ],
-    ids=["srun", "srun in a script", "one task of a job", "a script alone", "a shell", "salloc", "torchrun in a job"],
+    ids=[
+        "srun",
+        "srun in a script",
+        "one task of a job",
+        "a script alone",
+        "a shell",
+        "srun bash run.sh",
+        "salloc",
+        "torchrun in a job",
+    ],
 )
 def test_only_copies_that_were_really_started_count_as_processes(variables, expected, monkeypatch):
     for name, value in variables.items():
@@ -209,11 +221,59 @@ def test_only_copies_that_were_really_started_count_as_processes(variables, expe
         assert make_trainer(QUICK, expected).world_size == 1
 
 
+@pytest.mark.parametrize(
+    ("has_terminal", "is_the_task", "size"),
+    [(True, False, 1), (False, False, 4), (True, True, 4)],
+    ids=["typed in srun --pty bash", "an srun in that shell", "srun --pty torsor"],
+)
+def test_a_command_that_is_typed_into_sruns_shell_is_alone(has_terminal, is_the_task, size, monkeypatch, tmp_path):
+    for name, value in (SRUN | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}).items():
+        monkeypatch.setenv(name, value)
+    terminal = os.devnull if has_terminal else tmp_path / "none"
+    monkeypatch.setattr(_processes, "_TERMINAL", terminal)
+    monkeypatch.setattr(os, "getsid", lambda _: os.getpid() if is_the_task else 0)
+    assert find_processes().size == size
+
+
+@pytest.mark.parametrize(
+    ("others", "workers"),
+    [([], 5), ([("here", range(6))] * 2, 1), ([("here", range(6, 12))], 5), ([("there", range(6))] * 7, 5)],
+    ids=["alone", "on the same cores", "on other cores", "on other machines"],
+)
+def test_loader_workers_get_the_cores_that_the_process_may_use_and_shares_with_none(others, workers, monkeypatch):
+    claims = [[(machine, core) for core in cores] for machine, cores in others]
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    monkeypatch.setattr(platform, "node", lambda: "here")
+    monkeypatch.setattr(_processes, "together", lambda work, _: [work(), *claims])
+    course = types.SimpleNamespace(task=torch.nn.Identity(), batch=None, fingerprints=[], workers=True)
+    course.task.config = QUICK
+    assert Training(course, None, Processes(0, 1 + len(others))).count_workers() == workers
+
+
+def test_training_takes_the_gpu_that_is_named(monkeypatch):
+    from lightning.fabric.utilities import device_parser
+    from lightning.pytorch.accelerators import CUDAAccelerator
+
+    monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: True))
+    monkeypatch.setattr(CUDAAccelerator, "setup_device", lambda *_: None)
+    monkeypatch.setattr(device_parser, "_get_all_available_gpus", lambda **_: [0, 1, 2])
+
+    def device(name):
+        return str(make_trainer(replace(QUICK, accelerator=name), Processes(device=2)).strategy.root_device)
+
+    assert [device(name) for name in ("cuda", "cuda:0", "cuda:1")] == ["cuda:2", "cuda:0", "cuda:1"]
+    for name, message in [("cuda:3", "no cuda:3 accelerator"), ("cuda:0,1", "use torchrun")]:
+        with pytest.raises(ValueError, match=message):
+            device(name)
+
+
 @pytest.mark.slow
 def test_the_tasks_of_a_slurm_job_train_one_model_in_one_folder(shapes, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    shared = {"SLURM_NTASKS": "2", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port, "SLURM_JOB_NAME": "job"}
+    shared = {"SLURM_NTASKS": "2", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port}
+    shared |= {"SLURM_JOB_NAME": "bash", "SLURM_STEP_NUM_TASKS": "2"}  # As from `srun -n2 bash run.sh`.
     shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     ranks = [{"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
     children = [start(shapes, "--epochs", 1, cwd=tmp_path, env=os.environ | shared | rank) for rank in ranks]

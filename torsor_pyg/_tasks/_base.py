@@ -34,7 +34,7 @@ class RunConfig:
         test: Evaluate on the test split at the end. Turn it off while tuning.
         seed: The seed of the weights and the draws. The data and the validation split do not depend on it.
         precision: ``"32-true"``, ``"bf16-mixed"`` or ``"16-mixed"``. Geometry, and evaluation, stay in float32.
-        accelerator: Lightning's name of the device. ``"auto"`` is an NVIDIA GPU where there is one, and else the CPU.
+        accelerator: A device, such as ``"cuda:1"``. ``"auto"`` is an NVIDIA GPU where there is one, and else the CPU.
         compile: Compile the step, once for each shape of batch. On a GPU it is then replayed as a CUDA graph.
     """
 

@@ -46,7 +46,7 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-test", dest="test", action="store_false", help="leave the test split alone, as when tuning")
     add("--seed", type=int, help="(default: 0)")
     add("--precision", choices=["32-true", "bf16-mixed", "16-mixed"], help="(default: 32-true)")
-    add("--accelerator", help="cpu, cuda, or another of Lightning's (default: auto)")
+    add("--accelerator", help="cpu, cuda, cuda:1, or another of Lightning's (default: auto)")
     add("--compile", action="store_true", help="compile the step and, on a GPU, replay it as a CUDA graph")
 
     add = group("naming classes, the default", "ROOT has a folder for each, of meshes or of pictures.")

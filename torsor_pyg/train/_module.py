@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from torch_geometric.data import Data
 from .._tasks import Course, Share
 from ..inference._internal import RunFolder
 from ._muon import Muon
-from ._processes import Processes, evaluate_together
+from ._processes import Processes, evaluate_together, own_cores
 from ._statistics import estimate_statistics
 
 _STATISTICS_BATCHES = 32
@@ -36,6 +35,7 @@ class Training(lightning.LightningModule):
         self.draw = functools.partial(_draw, course.batch, self.seeds)  # Loader workers get this, and not the model.
         self.folder = folder
         self.processes = processes
+        self.cores = own_cores(processes)
         self.fingerprints = [list(fingerprint) for fingerprint in course.fingerprints]
         self.losses: list[Tensor] = []
         self.curves: list[dict[str, float]] = []
@@ -62,8 +62,7 @@ class Training(lightning.LightningModule):
         return DataLoader(steps, batch_size=None, collate_fn=self.draw, num_workers=workers, pin_memory=pin)
 
     def count_workers(self) -> int:
-        cores = (os.cpu_count() or 1) // self.processes.size
-        return max(1, min(_MAX_WORKERS, cores - 1)) if self.course.workers else 0
+        return max(1, min(_MAX_WORKERS, self.cores - 1)) if self.course.workers else 0
 
     def transfer_batch_to_device(self, batch: Data, device: torch.device, dataloader_idx: int = 0) -> Data:
         return batch.to(device, non_blocking=device.type == "cuda")

@@ -1,7 +1,10 @@
 """Several processes, as ``torchrun`` or SLURM's ``srun`` starts them."""
 
 import os
+import platform
+from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +13,8 @@ from torch import distributed
 
 from .._tasks import Task, join
 from ..inference._internal import together
+
+_TERMINAL = "/dev/tty"
 
 
 class Processes(NamedTuple):
@@ -37,14 +42,30 @@ def find_processes() -> Processes:
 def _slurm_tasks() -> int:
     """How many copies of this program SLURM has started. A job's script or shell is one, whatever the job reserved."""
     variables = os.environ
-    name = variables.get("SLURM_JOB_NAME")
-    if "SLURM_PROCID" not in variables or name == "bash":
+    if "SLURM_PROCID" not in variables or ("SLURM_PTY_PORT" in variables and _was_typed()):
         return 1
     if "SLURM_STEP_NUM_TASKS" in variables:
         return int(variables["SLURM_STEP_NUM_TASKS"])
-    if variables.get("ENVIRONMENT") == "BATCH" or name == "interactive":
+    if variables.get("ENVIRONMENT") == "BATCH" or variables.get("SLURM_JOB_NAME") in ("bash", "interactive"):
         return 1
     return int(variables.get("SLURM_NTASKS", 1))
+
+
+def _was_typed() -> bool:
+    """Whether a terminal's shell started this. An ``srun`` in that shell passes on its variables, but no terminal."""
+    try:
+        os.close(os.open(_TERMINAL, os.O_RDONLY))
+    except OSError:
+        return False
+    return os.getsid(0) != os.getpid()
+
+
+def own_cores(processes: Processes) -> int:
+    """This process's share of the cores that it may run on. All the processes must ask together."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = [(platform.node(), core) for core in allowed]
+    users = Counter(core for claim in together(lambda: cores, processes.size > 1) for core in claim)
+    return int(sum(Fraction(1, users[core]) for core in cores))
 
 
 class Cluster(TorchElasticEnvironment):

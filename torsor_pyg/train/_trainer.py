@@ -35,13 +35,14 @@ def make_trainer(
     config: RunConfig, processes: Processes, logger: Logger | None = None, progress: bool = False
 ) -> lightning.Trainer:
     """A trainer whose processes have met, so that they can agree on things before it starts."""
-    accelerator = choose_device("auto").type if config.accelerator == "auto" else config.accelerator
+    name = choose_device("auto").type if config.accelerator == "auto" else config.accelerator
+    accelerator, number = _read_device(name, processes.device)
     try:
         with _quiet():
             trainer = lightning.Trainer(
                 accelerator=accelerator,
                 strategy="ddp_find_unused_parameters_true" if processes.size > 1 else "auto",
-                devices=[processes.device] if accelerator in ("cuda", "gpu") else 1,
+                devices=[number] if accelerator in ("cuda", "gpu") else 1,
                 num_nodes=processes.size,
                 plugins=[Cluster(processes), _WholeFiles()],
                 use_distributed_sampler=False,
@@ -57,8 +58,16 @@ def make_trainer(
             trainer.strategy.setup_environment()
     except (MisconfigurationException, ModuleNotFoundError):
         whose = f" for process {processes.rank}" if processes.size > 1 else ""
-        raise ValueError(f"This machine has no {accelerator} accelerator{whose}. Use 'auto' or 'cpu'.") from None
+        raise ValueError(f"This machine has no {name} accelerator{whose}. Use 'auto' or 'cpu'.") from None
     return trainer
+
+
+def _read_device(name: str, default: int) -> tuple[str, int]:
+    """Lightning takes the two halves of a name like ``"cuda:1"`` apart."""
+    kind, colon, number = name.partition(":")
+    if colon and not number.isdecimal():
+        raise ValueError(f"A device is named as in 'cuda' or 'cuda:1', got {name!r}. For several GPUs, use torchrun.")
+    return kind, int(number) if colon else default
 
 
 def run(trainer: lightning.Trainer, module: Training) -> None:
