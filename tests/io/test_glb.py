@@ -211,24 +211,16 @@ def test_buffers_may_be_inline_and_external_ones_matter_only_if_they_hold_geomet
     external = {"uri": "chair.bin"}
     scene.stored = b""
     assert_pos(read(scene, buffers=[inline, external]), TRIANGLE)
-    with pytest.raises(ValueError, match=r"external buffer 'chair\.bin'"):
+    with pytest.raises(ValueError, match=r"the buffer 'chair\.bin', which is missing"):
         read(scene, buffers=[external, inline])
 
 
-@pytest.mark.parametrize(
-    "name", ["KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_node_visibility", "CESIUM_RTC", "ACME_warp"]
-)
+@pytest.mark.parametrize("name", ["EXT_meshopt_compression", "KHR_node_visibility", "CESIUM_RTC", "ACME_warp"])
 def test_a_required_extension_that_may_change_geometry_is_refused_by_name(read, name):
     harmless = ["KHR_materials_unlit", "KHR_texture_basisu", "EXT_texture_webp", "KHR_lights_punctual"]
     assert_pos(read(Scene().mesh(), extensionsRequired=harmless, extensionsUsed=[*harmless, name]), TRIANGLE)
     with pytest.raises(ValueError, match=f"needs the extension {name}"):
         read(Scene().mesh(), extensionsRequired=[*harmless, name])
-
-
-def test_draco_that_is_not_declared_does_not_give_zeros(read):
-    scene = Scene()
-    with pytest.raises(ValueError, match="KHR_draco_mesh_compression"):
-        read(scene.mesh(scene.describe(3, 3), extensions={"KHR_draco_mesh_compression": {}}))
 
 
 def test_vertices_come_depth_first_from_the_last_sibling_with_primitives_in_order(read):

@@ -171,7 +171,7 @@ def glb(header):
             ),
             "limit",
         ),
-        ("glb", glb({"extensionsRequired": ["KHR_draco_mesh_compression"]}), "without compression"),
+        ("glb", glb({"extensionsRequired": ["EXT_meshopt_compression"]}), "without compression"),
     ],
     ids=range(6),
 )

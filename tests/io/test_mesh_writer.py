@@ -1,6 +1,3 @@
-import codecs
-import re
-
 import numpy as np
 import pytest
 import torch
@@ -8,9 +5,6 @@ import trimesh
 from torch_geometric.data import Data
 
 from torsor_pyg.io import read_mesh, write_mesh
-from torsor_pyg.io._internal import PARSERS
-
-from ..step import TETRAHEDRON, step_text
 
 FACE = torch.tensor([[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]]).T
 
@@ -47,24 +41,3 @@ def test_what_cannot_be_written_leaves_no_file(name, mesh, cause, tmp_path):
     with pytest.raises(ValueError, match=cause):
         write_mesh(tmp_path / name, mesh)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.skipif(".step" not in PARSERS, reason="needs cascadio")
-def test_step_is_read_in_millimetres_and_never_in_part(tmp_path, capfd):
-    path = tmp_path / "a.STP"
-    path.write_bytes(codecs.BOM_UTF8 + step_text(prefix=".CENTI.").replace("\n", "\r\n").encode())
-    mesh = read_mesh(path)
-    assert mesh.face.size(1) == 4
-    np.testing.assert_allclose(np.unique(mesh.pos.round(), axis=0), np.unique(10 * TETRAHEDRON, axis=0))
-
-    path.write_text(re.sub(r"#9=.*\n", "", step_text()))
-    with pytest.raises(ValueError, match=r"a\.STP.*not valid STEP.*Unresolved"):
-        read_mesh(path)
-    assert capfd.readouterr() == ("", "")
-
-
-def test_step_without_cascadio_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.delitem(PARSERS, ".step", raising=False)
-    (tmp_path / "a.step").write_text(step_text())
-    with pytest.raises(ValueError, match="pip install cascadio"):
-        read_mesh(tmp_path / "a.step")

@@ -14,6 +14,7 @@ from torch_geometric.data import Batch, Data
 from .._files import hash_files
 from ..datasets import SegmentedMeshes
 from ..datasets._internal import hold_out
+from ..io._internal import geometry_files
 from ..models import HeatNet
 from ._base import Course, RunConfig, Share, Task, Trained, bad_counts
 from ._surface_samples import Sampler
@@ -97,7 +98,10 @@ class Segmenting(Task):
             steps=_STEPS,
             validation=meshes[held] if held.any() else [],
             test=test,
-            fingerprints=[(path.relative_to(root).as_posix(), hash_files((path, labels))) for path, labels in files],
+            fingerprints=[
+                (path.relative_to(root).as_posix(), hash_files((path, labels, *geometry_files(path))))
+                for path, labels in files
+            ],
             classes=meshes.classes,
             inputs={"modes": config.modes, "element": meshes.element},
         )

@@ -46,7 +46,7 @@ class Cache:
 
     def _hash_contents(self) -> list[str]:
         """The files are read again unless they are the very files that were hashed before, and untouched since."""
-        stats = [[(os.fspath(path.absolute()), path.stat()) for path in source.files] for source in self.sources]
+        stats = [[(os.fspath(path.absolute()), path.stat()) for path in source.all_files()] for source in self.sources]
         stamps = [
             [(path, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in files]
             for files in stats

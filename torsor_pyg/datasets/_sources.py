@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._files import hash_files
-from ..io._internal import Lens
+from ..io._internal import Lens, geometry_files
 
 
 class Shot(NamedTuple):
@@ -48,9 +48,13 @@ class Source(NamedTuple):
     rotations: np.ndarray | None = None
     shots: tuple[Shot, ...] = ()
 
+    def all_files(self) -> tuple[Path, ...]:
+        """Its files, and those in which a mesh keeps its geometry. Finding these reads the mesh."""
+        return (*self.files, *geometry_files(self.path))
+
     def content(self) -> str:
-        """A hash of its files' bytes, in 32 hexadecimal digits."""
-        return hash_files(self.files)
+        """A hash of all its files' bytes, in 32 hexadecimal digits."""
+        return hash_files(self.all_files())
 
 
 class Folder(NamedTuple):

@@ -205,6 +205,6 @@ def normal_path(path: Path) -> Path:
 def _content(source: Source) -> str:
     """Blank if the files cannot be read. Making the views then gives the error."""
     try:
-        return hash_files(source.files)
+        return source.content()
     except OSError:
         return ""

@@ -1,23 +1,22 @@
-"""The geometry of a GLB file's default scene, in its default pose, as glTF 2.0 defines it.
+"""The geometry of a glTF or GLB file's default scene, in its default pose, as glTF 2.0 defines it.
 
 trimesh's reader silently misreads fans, sparse accessors, normalized integers, morph targets, skins and instances.
 """
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ._glb_file import GlbFile, Json, Unsupported
-from ._polygons import Arrays
-
-MAX_GLB_ENTRIES = 100_000_000
+from ._glb_file import DRACO, GlbFile, Json, Unsupported, understanding
+from ._locate import home_of
+from ._polygons import MAX_ENTRIES, Arrays, concatenate, place
 
 _INSTANCING = "EXT_mesh_gpu_instancing"
-_DRACO = "KHR_draco_mesh_compression"
-_READ_EXTENSIONS = (_INSTANCING, "KHR_mesh_quantization")
+_READ_EXTENSIONS = (_INSTANCING, DRACO, "KHR_mesh_quantization")
 # Extensions are named VENDOR_subject_detail. These subjects leave the geometry of the default pose alone.
 _HARMLESS_EXTENSIONS = re.compile(
     r"[A-Z0-9]+_(?!.*displace)(?:materials?|textures?|lights?|image|packing|techniques?|blend|xmp|animation|audio"
@@ -32,27 +31,30 @@ class _Part(NamedTuple):
     face: np.ndarray
 
 
-def parse_glb(content: bytes) -> Arrays:
-    try:
-        with np.errstate(all="ignore"):  # A vertex that is not finite is refused later, by its number.
-            parts = list(_parts(GlbFile(content)))
-    except Unsupported:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"missing or unknown: {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"it is truncated, or not valid GLB ({cause}). Export or copy it again.") from None
+def parse_glb(content: bytes, path: Path) -> Arrays:
+    with understanding(), np.errstate(all="ignore"):  # A vertex that is not finite is refused later, by its number.
+        parts = [part for _, part in _parts(GlbFile(content, home_of(path)))]
     if not parts:
         raise ValueError("its scene has no meshes. Export it again.")
-
     # Beside surfaces, points and lines are markers and outlines. Without any, their vertices are a point cloud.
-    parts = [part for part in parts if len(part.face)] or parts
-    starts = np.cumsum([0, *(len(part.pos) for part in parts[:-1])])
-    faces = [part.face + start for part, start in zip(parts, starts, strict=True)]
-    return np.concatenate([part.pos for part in parts]), np.concatenate(faces)
+    return concatenate([part for part in parts if len(part.face)] or parts)
 
 
-def _parts(file: GlbFile) -> Iterator[_Part]:
-    """Each primitive of each node, where the scene places it."""
+def primitives_by_name(content: bytes) -> dict[str, list[Arrays]]:
+    """The primitives that have triangles, by the name of the scene's root above them."""
+    file = GlbFile(content, None)
+    if not file.root.get("meshes"):
+        return {}
+    roots = {index: root for root in _scene_roots(file) for index in _world_matrices(file, [root])}
+    found: dict[str, list[Arrays]] = {}
+    for index, part in _parts(file):
+        if len(part.face):
+            found.setdefault(file.item("nodes", roots[index]).get("name", ""), []).append(part)
+    return found
+
+
+def _parts(file: GlbFile) -> Iterator[tuple[int, _Part]]:
+    """Each primitive of each node, where the scene places it, with the node's index."""
     for name in file.root.get("extensionsRequired", []):
         if name not in _READ_EXTENSIONS and not _HARMLESS_EXTENSIONS.fullmatch(name):
             raise _needs(name)
@@ -66,17 +68,18 @@ def _parts(file: GlbFile) -> Iterator[_Part]:
         mesh = file.item("meshes", node["mesh"])
         copies = world[index] @ _instance_matrices(file, node)
         joints = _joint_matrices(file, node, world) if "skin" in node else None
-        for primitive in mesh["primitives"]:
-            if "POSITION" not in primitive["attributes"]:
+        for stored in mesh["primitives"]:
+            if "POSITION" not in stored["attributes"]:
                 continue
+            primitive = file.decompressed(stored)
             pos = _morphed(file, primitive, node.get("weights") or mesh.get("weights", []))
             drawn = _drawn_vertices(file, primitive, len(pos))
             face = _triangles(drawn, primitive.get("mode", _TRIANGLES))
             if joints is not None and "JOINTS_0" in primitive["attributes"]:
                 part = _skin(_Part(pos, face), _blend(file, primitive["attributes"], joints, world[index]))
-                yield part if len(face) else _Part(part.pos[np.unique(drawn)], face)
+                yield index, part if len(face) else _Part(part.pos[np.unique(drawn)], face)
             else:
-                yield _place(_Part(pos if len(face) else pos[np.unique(drawn)], face), copies)
+                yield index, _Part(*place(pos if len(face) else pos[np.unique(drawn)], face, copies))
 
 
 def _needs(extension: str) -> Unsupported:
@@ -93,17 +96,17 @@ def _check_size(file: GlbFile, nodes: list[Json]) -> None:
         accessors = [i for part in primitives for i in (part["attributes"].get("POSITION"), part.get("indices"))]
         sizes[mesh] = sum(file.count(index) for index in accessors if index is not None)
     placed = sum(max(sizes[node["mesh"]], 1) * _count_instances(file, node) for node in nodes)
-    if max(stored, placed) > MAX_GLB_ENTRIES:
-        raise Unsupported(f"it describes over {MAX_GLB_ENTRIES} vertices and corners, the limit. Simplify the scene.")
+    if max(stored, placed) > MAX_ENTRIES:
+        raise Unsupported(f"it describes over {MAX_ENTRIES} vertices and corners, the limit. Simplify the scene.")
 
 
 def _scene_roots(file: GlbFile) -> list[int]:
     if file.root.get("scenes"):
         return file.item("scenes", file.root.get("scene", 0)).get("nodes", [])
-    return _parentless(file)
+    return parentless(file)
 
 
-def _parentless(file: GlbFile) -> list[int]:
+def parentless(file: GlbFile) -> list[int]:
     children = {child for node in file.root["nodes"] for child in node.get("children", [])}
     return [index for index in range(len(file.root["nodes"])) if index not in children]
 
@@ -164,10 +167,7 @@ def _instance_matrices(file: GlbFile, node: Json) -> np.ndarray:
 
 
 def _morphed(file: GlbFile, primitive: Json, weights: list[float]) -> np.ndarray:
-    accessor = primitive["attributes"]["POSITION"]
-    if _DRACO in primitive.get("extensions", {}) and "bufferView" not in file.item("accessors", accessor):
-        raise _needs(_DRACO)
-    pos = file.floats(accessor, 3)
+    pos = file.floats(primitive["attributes"]["POSITION"], 3)
     for weight, target in zip(weights, primitive.get("targets", []), strict=False):
         if weight and "POSITION" in target:
             pos += weight * file.floats(target["POSITION"], 3, len(pos))
@@ -200,22 +200,13 @@ def _triangles(drawn: np.ndarray, mode: int) -> np.ndarray:
     return face
 
 
-def _place(part: _Part, matrices: np.ndarray) -> _Part:
-    """One copy for each matrix. A mirror turns faces inside out, so their corners are reversed."""
-    linear = matrices[:, :3, :3]
-    pos = part.pos @ linear.mT + matrices[:, None, :3, 3]
-    face = np.where(np.linalg.det(linear)[:, None, None] < 0, part.face[:, ::-1], part.face)
-    face += len(part.pos) * np.arange(len(matrices))[:, None, None]
-    return _Part(pos.reshape(-1, 3), face.reshape(-1, 3))
-
-
 def _joint_matrices(file: GlbFile, node: Json, world: dict[int, np.ndarray]) -> np.ndarray:
     """From the mesh to the world, by way of each joint of a node's skin."""
     if _instance_attributes(node):
         raise Unsupported(f"it applies {_INSTANCING} to a skinned mesh. Export it with the pose applied.")
     skin = file.item("skins", node["skin"])
     if not all(joint in world for joint in skin["joints"]):  # Exporters do leave skeletons out of the scene.
-        world = _world_matrices(file, _parentless(file))
+        world = _world_matrices(file, parentless(file))
     joints = np.stack([world[joint] for joint in skin["joints"]])
     if "inverseBindMatrices" not in skin:
         return joints

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from ._colmap import read_colmap_images
+from ._companions import geometry_files
 from ._g2o_writer import write_solved
 from ._labels import LABEL_PROPERTIES, LABEL_SUFFIXES, Element, Labels, read_labels
 from ._lenses import Lens

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,24 +12,29 @@ from torch_geometric.data import Data
 
 from .._files import reading
 from ._glb import parse_glb
+from ._glb_file import GLTF_SUFFIXES
 from ._obj import parse_obj
 from ._off import parse_off
 from ._ply import parse_ply, parse_ply_properties
 from ._polygons import Arrays, check_indices, check_vertices
-from ._step import STEP_SUFFIXES, parse_step
+from ._step import parse_step
+from ._step_assembly import STEP_SUFFIXES
 from ._stl import parse_stl
 
-PARSERS = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": parse_stl, ".glb": parse_glb}
+PARSERS: dict[str, Callable[..., Arrays]] = {".off": parse_off, ".obj": parse_obj, ".ply": parse_ply, ".stl": parse_stl}
+PARSERS |= dict.fromkeys(GLTF_SUFFIXES, parse_glb)
 if find_spec("cascadio"):
     PARSERS |= dict.fromkeys(STEP_SUFFIXES, parse_step)
 _NORMALS = ("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")
 
 
 def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Data:
-    """Read an OFF, OBJ, PLY, STL or GLB file or, with the ``step`` extra, a STEP file in millimetres.
+    """Read an OFF, OBJ, PLY, STL, GLB or glTF file or, with the ``step`` extra, a STEP file in millimetres.
 
     The vertices are the file's own, in its own order, whatever the texture seams. STL's are welded, since it lists
-    them face by face. Polygons, convex or not, are cut into triangles. A GLB file gives its default scene as one mesh.
+    them face by face. Polygons, convex or not, are cut into triangles. A GLB or glTF file gives its default scene as
+    one mesh, and needs the ``draco`` extra if it is compressed. Its buffers, and a STEP assembly's parts, are read
+    from the file's own folder or below.
 
     Args:
         path: The file.
@@ -86,7 +92,8 @@ def read_arrays(path: Path) -> Arrays:
             raise ValueError("reading STEP needs cascadio. Run: pip install cascadio")
         if (parse := PARSERS.get(path.suffix.lower())) is None:
             raise ValueError(f"its extension is not one of {', '.join(PARSERS)}. Export it in one of those formats.")
-        pos, face = parse(path.read_bytes())
+        names_others = parse in (parse_glb, parse_step)
+        pos, face = parse(path.read_bytes(), path) if names_others else parse(path.read_bytes())
         check_vertices(pos)
         check_indices(face, len(pos))
     return pos, face

@@ -12,6 +12,9 @@ from .._files import decode
 # Vertices [N, 3] in float64, and triangles [F, 3] in int64.
 Arrays = tuple[np.ndarray, np.ndarray]
 
+# A scene's or an assembly's vertices and corners, counting every instance.
+MAX_ENTRIES = 100_000_000
+
 # Windows programs print a NaN as -1.#IND, which must not pass for -1 and a comment.
 _COMMENT = re.compile(r"#(?!(?<=1\.#)(?:IND|INF|[QS]NAN)).*")
 # The share of a polygon's area that its fan may get wrong. Rounding bends straight sides by about this much.
@@ -49,6 +52,28 @@ def check_indices(indices: np.ndarray, num_vertices: int) -> None:
             f"a face index is out of range: {outside[0]}, counting from 0, with {num_vertices} vertices. Export it "
             "again."
         )
+
+
+def concatenate(meshes: Sequence[Arrays]) -> Arrays:
+    starts = np.cumsum([0, *(len(pos) for pos, _ in meshes)])
+    faces = [face + start for (_, face), start in zip(meshes, starts, strict=False)]
+    pos = np.concatenate([np.zeros((0, 3)), *(pos for pos, _ in meshes)])
+    return pos, np.concatenate([np.zeros((0, 3), np.int64), *faces])
+
+
+def place(pos: np.ndarray, face: np.ndarray, matrices: np.ndarray) -> Arrays:
+    """One copy for each matrix. A mirror turns faces inside out, so their corners are reversed."""
+    linear = matrices[:, :3, :3]
+    placed = pos @ linear.mT + matrices[:, None, :3, 3]
+    face = np.where(np.linalg.det(linear)[:, None, None] < 0, face[:, ::-1], face)
+    face += len(pos) * np.arange(len(matrices))[:, None, None]
+    return placed.reshape(-1, 3), face.reshape(-1, 3)
+
+
+def weld(corners: np.ndarray) -> Arrays:
+    """One vertex for each place, in the order in which the faces first name them."""
+    _, first, welded = np.unique(corners + 0.0, axis=0, return_index=True, return_inverse=True)  # -0.0 + 0.0 is 0.0.
+    return corners[np.sort(first)], first.argsort().argsort()[welded].reshape(-1, 3)
 
 
 def triangulate(pos: np.ndarray, polygons: Sequence[Sequence[int]]) -> np.ndarray:

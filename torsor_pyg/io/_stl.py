@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from .._files import decode
-from ._polygons import Arrays
+from ._polygons import Arrays, weld
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -27,7 +27,7 @@ def parse_stl(content: bytes) -> Arrays:
     corners = _text_corners(content) if is_text else _binary_corners(content, count, extra)
     if not len(corners):
         raise ValueError("it has no faces. Export it again.")
-    return _weld(corners)
+    return weld(corners)
 
 
 def _binary_corners(content: bytes, count: int, extra: int) -> np.ndarray:
@@ -62,9 +62,3 @@ def _text_corners(content: bytes) -> np.ndarray:
         return np.array(triangles, np.float64).reshape(-1, 3)
     except ValueError as error:
         raise ValueError(f"a vertex is not numbers ({error}). Export it again.") from None
-
-
-def _weld(corners: np.ndarray) -> Arrays:
-    """One vertex for each place, in the order in which the faces first name them."""
-    _, first, welded = np.unique(corners + 0.0, axis=0, return_index=True, return_inverse=True)  # -0.0 + 0.0 is 0.0.
-    return corners[np.sort(first)], first.argsort().argsort()[welded].reshape(-1, 3)
