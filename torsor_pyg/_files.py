@@ -68,7 +68,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    with _writing(path):
+    with writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         raw = _WatchedFile(partial, "wb")
     file = io.BufferedWriter(raw)
@@ -80,7 +80,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         except Exception:
             if raw.failure is None:
                 raise
-        with _writing(path):
+        with writing(path):
             if raw.failure is not None:
                 raise raw.failure
             file.flush()
@@ -94,7 +94,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Put the file's name, and advice, in any failure to write it."""
     try:
         yield
     except OSError as error:

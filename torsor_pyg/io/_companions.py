@@ -50,6 +50,7 @@ def geometry_files(path: Path) -> list[Path]:
 def companions(path: Path, folders: Sequence[Path] = (), *, geometry_only: bool = False) -> Companions:
     """Only files at or below this one's own folder, or one of the ``folders``, are found."""
     home = home_of(path)
+    bounds = [home] if path.suffix.lower() in STEP_SUFFIXES else [home, *folders]  # As its reader has them.
     found: list[Path] = []
     faults = []
     seen = {os.path.realpath(path)}
@@ -57,7 +58,7 @@ def companions(path: Path, folders: Sequence[Path] = (), *, geometry_only: bool 
     for file, folder, kind in waiting:
         for spellings in _names(file, kind, geometry_only):
             try:
-                other = locate(spellings, folder, [home, *folders])
+                other = locate(spellings, folder, bounds)
             except NotFound as fault:
                 faults.append(f"{spellings[0]!r} {fault}")
                 continue

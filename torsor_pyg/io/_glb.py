@@ -45,7 +45,7 @@ def primitives_by_name(content: bytes) -> dict[str, list[Arrays]]:
     file = GlbFile(content, None)
     if not file.root.get("meshes"):
         return {}
-    roots = {index: root for root in _scene_roots(file) for index in _world_matrices(file, [root])}
+    roots = {index: root for root in _scene_roots(file) for index in world_matrices(file, [root])}
     found: dict[str, list[Arrays]] = {}
     for index, part in _parts(file):
         if len(part.face):
@@ -60,7 +60,7 @@ def _parts(file: GlbFile) -> Iterator[tuple[int, _Part]]:
             raise _needs(name)
     # A file may be a library of meshes, with nothing to place them.
     file.root.setdefault("nodes", [{"mesh": index} for index in range(len(file.root.get("meshes", [])))])
-    world = _world_matrices(file, _scene_roots(file))
+    world = world_matrices(file, _scene_roots(file))
     nodes = {index: file.item("nodes", index) for index in world if "mesh" in file.item("nodes", index)}
     _check_size(file, list(nodes.values()))
 
@@ -111,7 +111,7 @@ def parentless(file: GlbFile) -> list[int]:
     return [index for index in range(len(file.root["nodes"])) if index not in children]
 
 
-def _world_matrices(file: GlbFile, roots: list[int]) -> dict[int, np.ndarray]:
+def world_matrices(file: GlbFile, roots: list[int]) -> dict[int, np.ndarray]:
     """From each node under the roots to the world.
 
     The order fixes that of the vertices, on which users' labels depend: depth first, from the last sibling.
@@ -206,7 +206,7 @@ def _joint_matrices(file: GlbFile, node: Json, world: dict[int, np.ndarray]) -> 
         raise Unsupported(f"it applies {_INSTANCING} to a skinned mesh. Export it with the pose applied.")
     skin = file.item("skins", node["skin"])
     if not all(joint in world for joint in skin["joints"]):  # Exporters do leave skeletons out of the scene.
-        world = _world_matrices(file, parentless(file))
+        world = world_matrices(file, parentless(file))
     joints = np.stack([world[joint] for joint in skin["joints"]])
     if "inverseBindMatrices" not in skin:
         return joints

@@ -15,7 +15,7 @@ from ._glb import parse_glb
 from ._glb_file import GLTF_SUFFIXES
 from ._obj import parse_obj
 from ._off import parse_off
-from ._ply import parse_ply, parse_ply_properties
+from ._ply import NORMALS, parse_ply, parse_ply_properties
 from ._polygons import Arrays, check_indices, check_vertices
 from ._step import parse_step
 from ._step_assembly import STEP_SUFFIXES
@@ -25,7 +25,6 @@ PARSERS: dict[str, Callable[..., Arrays]] = {".off": parse_off, ".obj": parse_ob
 PARSERS |= dict.fromkeys(GLTF_SUFFIXES, parse_glb)
 if find_spec("cascadio"):
     PARSERS |= dict.fromkeys(STEP_SUFFIXES, parse_step)
-_NORMALS = ("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")
 
 
 def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None) -> Data:
@@ -73,10 +72,10 @@ def read_mesh(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None)
 def _read_ply(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """With a cloud's normals. A mesh's come from its faces, and programs that know none write zeros or NaN."""
     with reading(path):
-        pos, face, found, *_ = parse_ply_properties(path.read_bytes(), [name for names in _NORMALS for name in names])
+        pos, face, found, *_ = parse_ply_properties(path.read_bytes(), [name for names in NORMALS for name in names])
         check_vertices(pos)
         check_indices(face, len(pos))
-    names = next((names for names in _NORMALS if found.keys() >= set(names)), None)
+    names = next((names for names in NORMALS if found.keys() >= set(names)), None)
     if names is None or len(face):
         return pos, face, None
     normal = np.column_stack([found[name] for name in names])
@@ -88,12 +87,16 @@ def _read_ply(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
 
 def read_arrays(path: Path) -> Arrays:
     with reading(path):
-        if path.suffix.lower() in set(STEP_SUFFIXES) - set(PARSERS):
-            raise ValueError("reading STEP needs cascadio. Run: pip install cascadio")
-        if (parse := PARSERS.get(path.suffix.lower())) is None:
-            raise ValueError(f"its extension is not one of {', '.join(PARSERS)}. Export it in one of those formats.")
-        names_others = parse in (parse_glb, parse_step)
-        pos, face = parse(path.read_bytes(), path) if names_others else parse(path.read_bytes())
-        check_vertices(pos)
-        check_indices(face, len(pos))
+        return parse_mesh(path.read_bytes(), path)
+
+
+def parse_mesh(content: bytes, path: Path) -> Arrays:
+    """``path`` tells the format, and where the files that it names are."""
+    if path.suffix.lower() in set(STEP_SUFFIXES) - set(PARSERS):
+        raise ValueError("reading STEP needs cascadio. Run: pip install cascadio")
+    if (parse := PARSERS.get(path.suffix.lower())) is None:
+        raise ValueError(f"its extension is not one of {', '.join(PARSERS)}. Export it in one of those formats.")
+    pos, face = parse(content, path) if parse in (parse_glb, parse_step) else parse(content)
+    check_vertices(pos)
+    check_indices(face, len(pos))
     return pos, face

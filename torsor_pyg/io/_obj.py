@@ -4,7 +4,10 @@ import re
 
 import numpy as np
 
+from ._in_place import FIELD, turn_text
 from ._polygons import Arrays, content_lines, table, triangulate
+
+_VECTOR = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])[ \t]*vn?" + 3 * (rb"(?:[ \t]|\\\r?\n)++(%b)" % FIELD))
 
 
 def parse_obj(content: bytes) -> Arrays:
@@ -26,6 +29,10 @@ def parse_obj(content: bytes) -> Arrays:
             polygons.append([i - 1 if i > 0 else len(vertices) + i for i in map(int, indices)])
     pos = table(vertices, range(1, 4), np.float64, "vertex")
     return pos, triangulate(pos, polygons)
+
+
+def turn_obj(content: bytes, rotation: np.ndarray) -> bytes:
+    return turn_text(content, (match.regs[1:] for match in _VECTOR.finditer(content)), rotation)
 
 
 def _unwrap(match: re.Match[bytes]) -> bytes:

@@ -2,11 +2,12 @@
 
 import re
 import struct
-from itertools import repeat
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from ._in_place import CannotTurn, fits_float32, rows, turn, turn_text
 from ._polygons import Arrays, content_lines, table, triangulate
 
 # ST, C and N announce extra vertex columns, 4 a homogeneous coordinate, and n a dimension before the counts.
@@ -15,11 +16,15 @@ _BINARY = re.compile(rf"\s*(?:#[^\n]*\n\s*)*+({_KEYWORD})[ \t]+BINARY[^\n]*\n".e
 
 
 class _Header(NamedTuple):
-    homogeneous: bool
+    keyword: str
     dimension: int
     vertices: int
     faces: int
     edges: int = 0
+
+    @property
+    def homogeneous(self) -> bool:
+        return "4" in self.keyword
 
 
 def parse_off(content: bytes) -> Arrays:
@@ -39,6 +44,23 @@ def parse_off(content: bytes) -> Arrays:
     middle = start + header.vertices
     pos = _positions(table(lines[start:middle], range(_coordinates(header)), np.float64, "vertex"), header)
     return pos, _faces(pos, lines[middle : middle + header.faces])
+
+
+def turn_off(content: bytes, rotation: np.ndarray) -> bytes:
+    if binary := _BINARY.match(content):
+        return content[: binary.end()] + _turn_binary(binary[1].decode(), content[binary.end() :], rotation)
+    header, start = _text_header(content_lines(content))
+    columns = _vector_columns(header)
+    vertices = islice(rows(content), start, start + header.vertices)
+    return turn_text(content, (row[some] for row in vertices for some in columns if len(row) >= some.stop), rotation)
+
+
+def _vector_columns(header: _Header) -> list[slice]:
+    """Those of a vertex's point, and of its normal."""
+    if header.dimension != 3:
+        raise CannotTurn("its points have two dimensions")
+    has_normals = "N" in header.keyword.removesuffix("nOFF").upper()
+    return [slice(0, 3), slice(_coordinates(header), _coordinates(header) + 3)][: 1 + has_normals]
 
 
 def _text_header(lines: list[str]) -> tuple[_Header, int]:
@@ -66,7 +88,7 @@ def _text_header(lines: list[str]) -> tuple[_Header, int]:
         raise ValueError("its header lacks the numbers of vertices and faces. Export it again.")
     counts = list(map(int, numbers))
     dimension = counts.pop(0) if has_dimension else 3
-    return _Header("4" in keyword, dimension, *counts), used
+    return _Header(keyword, dimension, *counts), used
 
 
 def _coordinates(header: _Header) -> int:
@@ -112,11 +134,11 @@ def _parse_binary(keyword: str, body: bytes) -> Arrays:
         return struct.unpack_from(f">{count}{code}", body, offset - 4 * count)
 
     dimension = take(1, "I")[0] if keyword.endswith("nOFF") else 3
-    header = _Header("4" in keyword, dimension, *take(3, "I"))
+    header = _Header(keyword, dimension, *take(3, "I"))
     coordinates = _coordinates(header)
-    width = coordinates + 3 * ("N" in keyword) + 4 * ("C" in keyword) + 2 * ("ST" in keyword)
-    rows = np.reshape(take(header.vertices * width, "f"), (-1, width))
-    pos = _positions(rows[:, :coordinates], header)
+    width = _binary_width(header)
+    vertices = np.reshape(take(header.vertices * width, "f"), (-1, width))
+    pos = _positions(vertices[:, :coordinates], header)
 
     polygons = []
     for _ in range(header.faces):
@@ -125,3 +147,20 @@ def _parse_binary(keyword: str, body: bytes) -> Arrays:
     if body[offset:].strip():
         raise ValueError("it is longer than its header says. Export or copy it again.")
     return pos, triangulate(pos, polygons)
+
+
+def _binary_width(header: _Header) -> int:
+    keyword = header.keyword
+    return _coordinates(header) + 3 * ("N" in keyword) + 4 * ("C" in keyword) + 2 * ("ST" in keyword)
+
+
+def _turn_binary(keyword: str, body: bytes, rotation: np.ndarray) -> bytes:
+    counts = struct.unpack_from(">4I" if keyword.endswith("nOFF") else ">3I", body)
+    header = _Header(keyword, *(3, *counts)[-4:])
+    result = bytearray(body)
+    vertices = np.ndarray((header.vertices, _binary_width(header)), ">f4", result, 4 * len(counts))
+    if not fits_float32(turn(vertices[:, _vector_columns(header)[0]], rotation), vertices[:, :3]):
+        raise CannotTurn("binary OFF has only float32, which is too coarse so far from the origin")
+    for columns in _vector_columns(header):
+        vertices[:, columns] = turn(vertices[:, columns], rotation)
+    return bytes(result)

@@ -4,7 +4,7 @@ trimesh's reader takes a truncated file for a smaller mesh, and cannot read bina
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from ._polygons import Arrays, content_lines, table, triangulate
 
-_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
-_TYPES |= {"double": "f8"} | {np.dtype(code).name: code for code in (*_TYPES.values(), "f8", "i8", "u8")}
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+NORMALS = ("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")
+TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
+TYPES |= {"double": "f8"} | {np.dtype(code).name: code for code in (*TYPES.values(), "f8", "i8", "u8")}
+ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _KEYWORDS = ("format", "element", "property")
 _GEOMETRY = {"vertex": ("x", "y", "z"), "face": ("vertex_indices", "vertex_index")}
 _PADDING = b" \t\r\n\v\f"
@@ -30,15 +31,19 @@ class _Property(NamedTuple):
     length: np.dtype | None  # The type of a list's length.
 
 
-class _Element(NamedTuple):
+class Element(NamedTuple):
     name: str
     rows: int
     properties: list[_Property]
 
 
-class _Header(NamedTuple):
-    is_text: bool
-    elements: list[_Element]
+class Header(NamedTuple):
+    form: str
+    elements: list[Element]
+
+    @property
+    def is_text(self) -> bool:
+        return self.form == "ascii"
 
 
 class Ply(NamedTuple):
@@ -62,14 +67,10 @@ def parse_ply(content: bytes) -> Arrays:
 
 def parse_ply_properties(content: bytes, names: Collection[str]) -> Ply:
     """``names`` are in lower case, and match in any."""
-    end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(?:\r\n|\r|\n|\Z)", content)
-    lines = content_lines(content[: end.start()].replace(b"\0", b" ")) if end else []
-    if not end or not any(line.strip().lower() == "ply" for line in lines):
-        raise ValueError("it has no whole PLY header, from 'ply' to 'end_header'. Export or copy it again.")
-    header = _header(lines)
+    header, start = split_header(content)
     if any(element.name == "tristrips" for element in header.elements):
         raise ValueError("its faces are tristrips. Export it again, with plain polygons.")
-    body = content[end.end() :]
+    body = content[start:]
     columns = (
         _text_columns(body, header.elements, names) if header.is_text else _columns(body, header.elements, _PADDING)
     )
@@ -81,6 +82,15 @@ def parse_ply_properties(content: bytes, names: Collection[str]) -> Ply:
     face = columns.get("face", {})
     polygons: Any = face.get("vertex_indices", face.get("vertex_index", None if face else []))
     return Ply(pos, _faces(pos, polygons), _numbers(vertex, names), _numbers(face, names), polygons)
+
+
+def split_header(content: bytes) -> tuple[Header, int]:
+    """The header, and where the body starts."""
+    end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(?:\r\n|\r|\n|\Z)", content)
+    lines = content_lines(content[: end.start()].replace(b"\0", b" ")) if end else []
+    if not end or not any(line.strip().lower() == "ply" for line in lines):
+        raise ValueError("it has no whole PLY header, from 'ply' to 'end_header'. Export or copy it again.")
+    return _header(lines), end.end()
 
 
 def _numbers(columns: _Columns, names: Collection[str]) -> _Columns:
@@ -102,32 +112,32 @@ def _faces(pos: np.ndarray, polygons: Any) -> np.ndarray:
     return polygons.astype(np.int64) if shape[1:] == (3,) else triangulate(pos, polygons)
 
 
-def _header(lines: list[str]) -> _Header:
-    elements: list[_Element] = []
+def _header(lines: list[str]) -> Header:
+    elements: list[Element] = []
     form = ""
 
     def dtype(name: str) -> np.dtype:
-        return np.dtype("f8" if form == "ascii" else _ORDERS[form] + _TYPES[name])
+        return np.dtype("f8" if form == "ascii" else ORDERS[form] + TYPES[name])
 
     for line in lines:
         match line.split():
-            case ["format", name, _] if name in _ORDERS:
+            case ["format", name, _] if name in ORDERS:
                 form = name
             case ["element", name, count] if form and count.isdecimal():
-                elements.append(_Element(name, int(count), []))
-            case ["property", kind, name] if elements and kind in _TYPES:
+                elements.append(Element(name, int(count), []))
+            case ["property", kind, name] if elements and kind in TYPES:
                 elements[-1].properties.append(_Property(name, dtype(kind), None))
-            case ["property", "list", length, kind, name] if elements and {length, kind} <= _TYPES.keys():
+            case ["property", "list", length, kind, name] if elements and {length, kind} <= TYPES.keys():
                 elements[-1].properties.append(_Property(name, dtype(kind), dtype(length)))
             case ["comment" | "obj_info", *_]:
                 pass
             # Any other line is a program's banner, unless it looks like a declaration that went wrong.
-            case [keyword, *rest] if keyword in _KEYWORDS or (rest and rest[0] in (*_TYPES, "list")):
+            case [keyword, *rest] if keyword in _KEYWORDS or (rest and rest[0] in (*TYPES, "list")):
                 raise ValueError(f"the header line {line[:40]!r} is not valid PLY. Export it again.")
-    return _Header(form == "ascii", elements)
+    return Header(form, elements)
 
 
-def _text_columns(body: bytes, elements: list[_Element], names: Collection[str]) -> dict[str, _Columns]:
+def _text_columns(body: bytes, elements: list[Element], names: Collection[str]) -> dict[str, _Columns]:
     """Text becomes binary in which everything is a double, so that one reader serves both."""
     lines = content_lines(body)
     elements = [element for element in elements if element.properties]
@@ -149,7 +159,7 @@ def _text_columns(body: bytes, elements: list[_Element], names: Collection[str])
     return columns
 
 
-def _leading(lines: list[str], element: _Element, names: Collection[str], may_be_cut: bool) -> _Columns:
+def _leading(lines: list[str], element: Element, names: Collection[str], may_be_cut: bool) -> _Columns:
     """An element's columns up to the last of those names. Exporters often declare the later ones wrongly."""
     wanted = [i for i, p in enumerate(element.properties) if p.name in names]
     properties = element.properties[: max(wanted, default=0) + 1]
@@ -189,7 +199,7 @@ def _doubles(fields: list[str]) -> bytes:
         raise ValueError(f"its body is not all numbers ({error}). Export it again.") from None
 
 
-def _columns(body: bytes, elements: list[_Element], padding: bytes = b"") -> dict[str, _Columns]:
+def _columns(body: bytes, elements: list[Element], padding: bytes = b"") -> dict[str, _Columns]:
     columns = {}
     offset = 0
     for name, rows, properties in elements:
@@ -201,8 +211,21 @@ def _columns(body: bytes, elements: list[_Element], padding: bytes = b"") -> dic
 
 def _element(body: bytes, offset: int, count: int, properties: list[_Property]) -> tuple[_Columns, int]:
     """Each property's column, and where the element ends."""
+    columns: list[np.ndarray] = []
+    for index, rows in enumerate(blocks(body, offset, count, properties)):
+        offset += rows.nbytes
+        if len(rows) == count:
+            return {p.name: rows[f"v{i}"] for i, p in enumerate(properties)}, offset
+        columns = columns or [np.empty(count, np.float64 if p.length is None else object) for p in properties]
+        for i, column in enumerate(columns):
+            column[index] = rows[f"v{i}"][0]
+    return {p.name: column for p, column in zip(properties, columns, strict=False)}, offset
+
+
+def blocks(body: bytes, offset: int, count: int, properties: list[_Property]) -> Iterator[np.ndarray]:
+    """An element's rows, all at once or one by one. Property i is the field ``vi``, and its length ``ni``."""
     if not count or not properties:
-        return {}, offset
+        return
     if count > len(body) - offset:
         raise ValueError(_TRUNCATED)
 
@@ -211,15 +234,13 @@ def _element(body: bytes, offset: int, count: int, properties: list[_Property]) 
     if offset + count * layout.itemsize <= len(body):
         rows = np.frombuffer(body, layout, count, offset)
         if all((rows[f"n{i}"] == rows[f"n{i}"][0]).all() for i, p in enumerate(properties) if p.length is not None):
-            return {p.name: rows[f"v{i}"] for i, p in enumerate(properties)}, offset + rows.nbytes
+            yield rows
+            return
 
-    columns = [np.empty(count, np.float64 if p.length is None else object) for p in properties]
-    for index in range(count):
+    for _ in range(count):
         row = np.frombuffer(body, _row_layout(body, offset, properties), 1, offset)
         offset += row.nbytes
-        for i, column in enumerate(columns):
-            column[index] = row[f"v{i}"][0]
-    return {p.name: column for p, column in zip(properties, columns, strict=True)}, offset
+        yield row
 
 
 def _row_layout(body: bytes, offset: int, properties: list[_Property]) -> np.dtype:

@@ -99,6 +99,12 @@ class StepFile:
         text = self.text[start:end].encode("latin-1").translate(None, b"\r\n").decode(errors="surrogateescape")
         return [_ESCAPE.sub(_unescape, quoted[1:-1]) for quoted in _PROSE.findall(text) if quoted]
 
+    def first_list(self, number: int) -> int:
+        """Where in the text the entries start of the first list after an entity's name."""
+        start, end = self.spans[number]
+        blanked = _PROSE.sub(lambda prose: " " * len(prose[0]), self.text[start:end])
+        return start + blanked.index("(", blanked.index(",")) + 1
+
     def closure(self, numbers: Iterable[int]) -> list[int]:
         """Those entities, and all that they refer to, directly or not. Missing ones are among them."""
         found = list(dict.fromkeys(numbers))
