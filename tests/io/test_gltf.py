@@ -84,6 +84,13 @@ def test_a_link_finds_the_buffers_beside_its_target_and_a_short_buffer_is_named(
         read_mesh(tmp_path / "link.gltf")
 
 
+def test_indices_and_counts_may_have_a_decimal_point(tmp_path):
+    path = write(tmp_path / "a.gltf", "a.bin")
+    path.write_text(json.dumps(json.loads(path.read_bytes(), parse_int=float)))
+    (tmp_path / "a.bin").write_bytes(STORED)
+    assert_pos(read_mesh(path), TRIANGLE)
+
+
 def test_views_are_made_again_when_only_a_buffer_changes(tmp_path):
     def views(pos):
         scene = Scene().mesh(pos)

@@ -216,10 +216,19 @@ def _inline(uri: str) -> bytes:
 
 def _json(text: bytes) -> Json:
     encoding = json.detect_encoding(text)
-    root = json.loads(text.decode(encoding, errors="surrogateescape").rstrip("\0"))
+    root = _with_integers(json.loads(text.decode(encoding, errors="surrogateescape").rstrip("\0")))
     if str(root.get("asset", {}).get("version", 2)).startswith("1"):
         raise Unsupported("it is glTF 1. Export it as glTF 2.0.")
     return root
+
+
+def _with_integers(value: Any) -> Any:
+    """glTF lets an index or a count be written as 1.0. Extras are their author's, and keep their types."""
+    if isinstance(value, dict):
+        return {key: inner if key == "extras" else _with_integers(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_integers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _chunks(content: bytes) -> dict[bytes, list[memoryview]]:

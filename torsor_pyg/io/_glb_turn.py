@@ -39,7 +39,7 @@ def _add_roots(file: GlbFile, rotation: np.ndarray) -> None:
 
     matrix = np.eye(4)
     matrix[:3, :3] = rotation
-    parents = {}
+    parents: dict[int, int] = {}
     for group in groups:
         parents |= dict.fromkeys(group, len(nodes))
         nodes.append({"name": "turned", "matrix": matrix.T.ravel().tolist(), "children": list(group)})

@@ -58,7 +58,7 @@ def numbers(content: bytes, triples: Sequence[Sequence[Span]]) -> np.ndarray:
 
 def number_edits(triples: Sequence[Sequence[Span]], vectors: np.ndarray) -> Iterator[tuple[Span, bytes]]:
     """Each finite number with all the digits that float64 needs, and a whole one as an integer."""
-    for index in np.flatnonzero(np.isfinite(vectors).all(1)):
+    for index in np.flatnonzero(np.isfinite(vectors).all(1)).tolist():
         for span, value in zip(triples[index], vectors[index].tolist(), strict=True):
             yield span, repr(value).removesuffix(".0").encode()
 

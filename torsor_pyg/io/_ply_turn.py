@@ -96,8 +96,8 @@ def _turn_binary(body: bytes, header: Header, declared: _Declared, rotation: np.
     for element in header.elements:
         stored = list(blocks(body, offset, element.rows, element.properties))
         offset += sum(block.nbytes for block in stored)
-        columns = {}
-        types = {}
+        columns: dict[str, np.ndarray] = {}
+        types: dict[str, str] = {}
         for vector in _vectors(element):
             names = [f"v{index}" for index in vector]
             turned = turn(np.column_stack([np.concatenate([b[name] for b in stored]) for name in names]), rotation)

@@ -59,7 +59,7 @@ class Assembly:
         self._find_documents({*map(self.space, self.shapes), *(child for _, child in pairs)})
 
         placed = {child for children in self.children.values() for child, _ in children}
-        spaces = dict.fromkeys(map(self.space, file.all(_PRODUCT))) or self.bodies | self.children
+        spaces = dict.fromkeys(map(self.space, file.all(_PRODUCT))) or dict.fromkeys([*self.bodies, *self.children])
         self.roots = [space for space in spaces if space not in placed]
 
     def space(self, number: int) -> int:
@@ -215,7 +215,7 @@ class Assembly:
     def _ties(self) -> Iterator[tuple[int, int]]:
         """Each product or shape, with each of its documents."""
         file = self._file
-        managed = defaultdict(list)
+        managed: dict[int | None, list[int]] = defaultdict(list)
         for holder in file.all("PRODUCT_DEFINITION_WITH_ASSOCIATED_DOCUMENTS"):
             *_, formation, _, documents = file.arguments(holder)
             managed[holder] += documents

@@ -82,7 +82,7 @@ class StepFile:
         if number not in self.bare:
             raise damaged(f"its geometry needs #{number}, which is missing")
         lists: list[list[Any]] = [[]]
-        parts = {}
+        parts: dict[str, list[Any]] = {}
         for token in _TOKEN.findall(self.bare[number]):
             if token.endswith("("):
                 lists.append(parts.setdefault(token[:-1], []) if len(lists) == 2 and token[:-1] == part else [])

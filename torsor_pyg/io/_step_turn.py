@@ -13,7 +13,8 @@ def turn_step(content: bytes, rotation: np.ndarray) -> bytes:
     file = StepFile(content)
     assembly = Assembly(file)
     products = {assembly.space(product): product for product in assembly.shapes}
-    roots = [root for root in assembly.roots if root in assembly.bodies | assembly.children | assembly.documents]
+    filled = {*assembly.bodies, *assembly.children, *assembly.documents}
+    roots = [root for root in assembly.roots if root in filled]
     if not products.keys() >= set(roots):
         raise CannotTurn("it has shapes that are no products, so no assembly can place them")
     shapes = {products[root]: assembly.shapes[products[root]] for root in roots}
