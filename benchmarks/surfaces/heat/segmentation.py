@@ -25,14 +25,13 @@ from torsor_pyg.transforms import RandomGauge
 
 LEDGER = RESULTS / "heat.jsonl"
 MINUTES = {"bodies": 5.0, "rna": 12.0}
-MILD = {"stretch": 0.1, "jitter": 0.15}
 IDEAS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "mild": MILD,
     "no_distortion": {"stretch": 0.0, "jitter": 0.0},
-    "no_curvature": MILD,
-    "no_landmarks": MILD | {"model_options": {"landmarks": 0}},
-    "half_the_vertices": MILD | {"step_vertices": 1024},
+    "no_curvature": {},
+    "no_landmarks": {"model_options": {"landmarks": 0}},
+    "more_modes": {"modes": 160},
+    "wider": {"hidden_channels": 96},
 }
 
 
