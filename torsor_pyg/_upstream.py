@@ -38,6 +38,12 @@ def active_fake_mode() -> object | None:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
 
 
+def is_watched() -> bool:
+    """Whether something records or replaces the operators that run now, as tracers, modes and transforms do."""
+    is_traced = torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+    return is_traced or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def outside_modes() -> AbstractContextManager[object]:
     """Within this, operators compute real values, also while a fake mode or a tracer is active."""
     return _disable_current_modes()

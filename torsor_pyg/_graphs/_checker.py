@@ -31,7 +31,7 @@ class Checker:
 
         A block that does so and raises nothing is the first check, unless its ``count`` of values is zero.
         """
-        due = self._is_due(like)
+        due = can_read(like) and self.is_due()
         yield due
         if due:
             self._passed = count > 0
@@ -40,8 +40,9 @@ class Checker:
         """Make the next call the first."""
         self._passed = False
 
-    def _is_due(self, like: Tensor) -> bool:
-        if self.mode == "never" or not can_read(like):
+    def is_due(self) -> bool:
+        """Whether the next call is to check values."""
+        if self.mode == "never":
             return False
         return self.mode == "always" or not self._passed or torch_geometric.is_debug_enabled()
 

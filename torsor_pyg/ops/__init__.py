@@ -8,6 +8,7 @@ from ._couple import clebsch_gordan, couple, wigner_table
 from ._distance import distance
 from ._edges import Edges, check_indices
 from ._fan import transport_fan
+from ._layer import Layer, LayerGraph, Path, convolve, runs_layers, sort_for_layer
 from ._layout import pack, unpack
 from ._nearest import nearest
 from ._require import require

@@ -10,7 +10,7 @@ from ._backend import backend_for, kernels
 from ._operator import define
 from ._runtime import empty
 
-_MAX_INDEX = 2**31 - 1
+MAX_INDEX = 2**31 - 1
 
 
 class Edges(NamedTuple):
@@ -74,8 +74,8 @@ def check_indices(index: Tensor, num_nodes: int, name: str = "edge_index") -> No
 
 def _in_range(index: Tensor, num_nodes: int) -> Tensor:
     """A copy in int32 that a kernel can follow safely, even before a GPU has reported a bad index."""
-    if max(index.size(0), num_nodes) > _MAX_INDEX:
-        raise ValueError(f"A graph may have {_MAX_INDEX} nodes and edges at most. Train on sampled mini-batches.")
+    if max(index.size(0), num_nodes) > MAX_INDEX:
+        raise ValueError(f"A graph may have {MAX_INDEX} nodes and edges at most. Train on sampled mini-batches.")
     copy = empty(index, index.size(0), dtype=torch.int32).copy_(index)
     if index.is_cpu or num_nodes == 0:
         check_indices(index, num_nodes)

@@ -12,6 +12,7 @@ from .._upstream import active_fake_mode, in_func_transform
 
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64, torch.int32: np.int32, torch.int64: np.int64}
 IMPORTED_IN = os.getpid()
+LINE = 64  # The bytes in a line of the CPU's cache.
 
 # A running sum in float32 drifts: three million equal terms come out 3% wrong. So a node with HUB edges or more is
 # summed in pieces of PIECE edges, and those in float64. A graph with FEW_EDGES at most is not searched for such nodes.
@@ -39,6 +40,9 @@ def full_precision(x: Tensor) -> AbstractContextManager[object]:
 def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
     """Room for a large result. NumPy asks for huge pages, and small ones can cost more than the kernel itself."""
     dtype = dtype or like.dtype
-    if type(like) is Tensor and like.is_cpu and dtype in _NUMPY and math.prod(shape) * dtype.itemsize >= 2**22:
-        return torch.from_numpy(np.empty(shape, _NUMPY[dtype]))
-    return like.new_empty(shape, dtype=dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if not (type(like) is Tensor and like.is_cpu and dtype in _NUMPY and size >= 2**22):
+        return like.new_empty(shape, dtype=dtype)
+    room = np.empty(size + LINE, np.uint8)
+    start = -room.ctypes.data % LINE
+    return torch.from_numpy(room[start : start + size].view(_NUMPY[dtype]).reshape(shape))

@@ -11,5 +11,5 @@ from ._matrices import Matrices
 from ._properties import require_lengths, require_permutations, turns
 from ._rep import action_of, as_irreps, check_features, from_terms, names_group
 from ._space import has_points, is_point, require_distances, squared_distance, vector_type
-from ._table import Table, make_table
+from ._table import Table, make_table, wigner_recipe
 from ._wigner import Wigner

@@ -68,7 +68,24 @@ def make_table(blocks: Sequence[Block], g: Tensor) -> Table:
     return Table(places, _side_by_side(columns), element, _side_by_side(sources), False)
 
 
+def wigner_recipe(terms: Sequence[tuple[int, Block]]) -> tuple[list[int], list[int], list[int]] | None:
+    """The layout of a type's action, and the arguments of the `wigner_table` that it reads, if it reads nothing else."""
+    blocks = list(dict.fromkeys(block for _, block in terms if not block.trivial))
+    wigners = [block for block in blocks if isinstance(block, Wigner) and block.degree > 0]
+    if not wigners or len(wigners) < len(blocks):
+        return None
+    places, factors, degrees = _wigner_places(wigners)
+    action = Table(places, None, None, None, False).action(terms)
+    assert action is not None
+    return action.layout, factors, degrees
+
+
 def _wigner_columns(blocks: list[Wigner], g: Tensor) -> tuple[list[tuple[Block, int, int]], Tensor]:
+    places, factors, degrees = _wigner_places(blocks)
+    return places, wigner_table(g, factors, degrees)
+
+
+def _wigner_places(blocks: list[Wigner]) -> tuple[list[tuple[Block, int, int]], list[int], list[int]]:
     """Every degree up to the highest, and then those that are needed with the other parity."""
     highest = max([block.degree for block in blocks])
     pseudo = [block.degree for block in blocks if block.pseudo]
@@ -82,7 +99,7 @@ def _wigner_columns(blocks: list[Wigner], g: Tensor) -> tuple[list[tuple[Block, 
     for block in blocks:
         position = highest + pseudo.index(block.degree) if block.pseudo else block.degree - 1
         places.append((block, Kind.MATRIX, offsets[position]))
-    return places, wigner_table(g, factors, degrees)
+    return places, factors, degrees
 
 
 def _width(tables: list[Tensor]) -> int:

@@ -143,8 +143,11 @@ class Convolution(OpenMessagePassing):
         return out.to(call.dtype)
 
     def _can_fuse(self, x: Tensor) -> bool:
-        """Whether a kernel can serve, and nothing expects the message-passing steps or the linear maps to be called."""
-        if self._fused_for is None or self.aggr == "max" or not can_fuse(x) or self.explain or has_message_hooks(self):
+        return can_fuse(x) and self._is_unchanged()
+
+    def _is_unchanged(self) -> bool:
+        """Whether nothing expects the message-passing steps or the linear maps to be called."""
+        if self._fused_for is None or self.aggr == "max" or self.explain or has_message_hooks(self):
             return False
         # The fused path stands in for the methods of the class that defines it, and for no override.
         for step in ("propagate", "message", "aggregate", "update"):

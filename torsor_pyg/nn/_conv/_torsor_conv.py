@@ -14,6 +14,7 @@ from ...reps import RepLike
 from .._edges import Flow, PreparedGraph
 from .._node import DenseMaps, pack
 from ._convolution import Aggregation, Convolution, Features, Inputs, apply_linear
+from ._whole_layer import WholeLayer
 
 
 class TorsorConv(Convolution):
@@ -63,6 +64,7 @@ class TorsorConv(Convolution):
         super().__init__(irreps_in, irreps_out, aggr, flow, check)
         self._add_weights(self.irreps_in, root_weight=root_weight, bias=bias)
         self._dense = DenseMaps([maps for maps in (self.lin_maps, self.root_maps) if maps is not None])
+        self._whole = WholeLayer(self)
 
     def forward(
         self,
@@ -86,6 +88,8 @@ class TorsorConv(Convolution):
         Returns:
             Shape ``[N, dim_out]``, a row for each receiving node.
         """
+        if size is None and not kwargs and (out := self._whole.run(self, x, edge_index, edge_psi, edge_weight)) is not None:
+            return out
         if unused := [key for key in kwargs if not {key, f"{key}_i", f"{key}_j"} & message_arguments(self)]:
             raise ValueError(f"{type(self).__name__} takes no {unused[0]}. Override message() to use more inputs.")
         return self._convolve(self._read(x, edge_index, edge_psi, edge_weight, size), **kwargs)

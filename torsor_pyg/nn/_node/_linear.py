@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...ops import Constant, pack as pack_flat, unpack
+from ...ops import Constant, Path, pack as pack_flat, unpack
 from ...reps import Rep, RepLike
 from ...reps._internal import equivariant_maps
 from ._typed import NodeModule
@@ -96,6 +96,13 @@ class Intertwiners:
             _, dim_out, dim_in = self._basis(path).shape
             total += dim_out * (1 if path.basis is None else dim_in) * path.shape[1] * path.shape[2]
         return total
+
+    def for_kernel(self) -> list[Path]:
+        """The paths, as `ops.Layer` takes them."""
+        return [
+            Path(path.source, path.target, None if path.basis is None else self._basis(path), self.fan_in[path.target])
+            for path in self.paths
+        ]
 
     def _basis(self, path: _Path) -> np.ndarray:
         return equivariant_maps((self.rep_in.terms[path.source].block,), self.rep_out.terms[path.target].block)

@@ -4,8 +4,8 @@ import functools
 
 from llvmlite import ir
 
-from ._jit import I64, REAL
-from ._kernels import _INDICES, Shape, _Walk
+from ._jit import I64, INDICES, REAL
+from ._kernels import Shape, _Walk
 
 
 def _in_fan(walk: _Walk, fan: ir.Value, width: ir.Value, *place: ir.Value) -> ir.Value:
@@ -20,7 +20,7 @@ def _in_fan(walk: _Walk, fan: ir.Value, width: ir.Value, *place: ir.Value) -> ir
 def fan_out_kernel(shape: Shape) -> int:
     """``out[v, :, k] = Σ weights[e, k] block[e] @ x[u]``. Each neighbour is turned once."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, I64, _INDICES, _INDICES)
+    walk = _Walk(shape, reals, reals, I64, INDICES, INDICES)
     k = walk.k
     out, weights, width, starts, stops = walk.arguments
     with k.loop(k.first, k.last) as node:
@@ -43,7 +43,7 @@ def fan_out_kernel(shape: Shape) -> int:
 def fan_in_kernel(shape: Shape) -> int:
     """``out[v] = Σ block[e] @ Σ weights[e, k] y[u, :, k]``."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, I64, _INDICES, _INDICES)
+    walk = _Walk(shape, reals, reals, I64, INDICES, INDICES)
     k = walk.k
     out, weights, width, starts, stops = walk.arguments
 
@@ -75,7 +75,7 @@ def fan_in_kernel(shape: Shape) -> int:
 def fan_sum_kernel(shape: Shape) -> int:
     """Adds to ``out[e, k]`` the inner product of ``y[v, :, k]`` and ``block[e] @ x[u]``."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, I64, _INDICES)
+    walk = _Walk(shape, reals, reals, I64, INDICES)
     k = walk.k
     out, y, width, pointer = walk.arguments
     with (

@@ -13,7 +13,10 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+BYTES = ir.IntType(8).as_pointer()
+INDICES = I32.as_pointer()
 REAL = {4: ir.FloatType(), 8: ir.DoubleType()}
 
 # ``kernel(arguments, first, last)`` works on that range of rows.
@@ -57,6 +60,12 @@ class Builder(ir.IRBuilder):
         self.position_at_start(self.function.entry_basic_block)
         slot = self.alloca(kind, count)
         self.position_at_end(block)
+        return slot
+
+    def zeroed(self, kind: ir.Type) -> ir.Value:
+        """A variable that is set to zero here."""
+        slot = self.variable(kind)
+        self.store(kind(None), slot)
         return slot
 
     @contextmanager
@@ -105,9 +114,14 @@ class Builder(ir.IRBuilder):
         name = f"llvm.vector.reduce.fadd.v{value.type.count}{real.intrinsic_name}"
         return self._intrinsic(name, real, [real(-0.0), value], fastmath=["reassoc"])
 
+    def clear(self, pointer: ir.Value, size: ir.Value) -> None:
+        """Write so many bytes of zeros."""
+        arguments = [self.bitcast(pointer, BYTES), BYTES.pointee(0), size, ir.IntType(1)(0)]
+        self._intrinsic("llvm.memset.p0.i64", ir.VoidType(), arguments)
+
     def prefetch(self, pointer: ir.Value, size: int) -> None:
         """Ask for ``size`` bytes ahead of their use. This never faults."""
-        start = self.bitcast(pointer, ir.IntType(8).as_pointer())
+        start = self.bitcast(pointer, BYTES)
         for offset in sorted({*range(0, size, 64), size - 1}):
             self._intrinsic("llvm.prefetch.p0", ir.VoidType(), [self.at(start, offset), I32(0), I32(3), I32(1)])
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from .._action import Kind
-from ._jit import I32, I64, REAL, Kernel, registers
+from ._jit import I32, I64, INDICES, REAL, Kernel, registers
 
 # Edges ahead to prefetch. Neighbours and blocks are read in random order.
-_LOOKAHEAD = 12
-_INDICES = I32.as_pointer()
+LOOKAHEAD = 12
 
 
 class Shape(NamedTuple):
@@ -28,7 +27,7 @@ class Shape(NamedTuple):
 @functools.cache
 def sort_kernel() -> int:
     """Stable counting sorts. Row 0 groups the edges by receiver, and row 1 by sender."""
-    k = Kernel(*[_INDICES] * 6, I64, I64, I64)
+    k = Kernel(*[INDICES] * 6, I64, I64, I64)
     *outputs, sender, receiver, edges, forward_slots, back_slots = k.arguments
     with k.loop(k.first, k.last) as row:
         forward = *outputs[:2], receiver, sender, forward_slots
@@ -60,7 +59,7 @@ def sort_kernel() -> int:
     return k.compile()
 
 
-def _tiles(k: Kernel, count: int, widest: int) -> Iterator[tuple[ir.Value, int]]:
+def runs_of(k: Kernel, count: int, widest: int) -> Iterator[tuple[ir.Value, int]]:
     """Emit the caller's code for runs of ``widest`` of the ``count``, then once more for the rest."""
     whole = count - count % widest
     if whole:
@@ -70,21 +69,40 @@ def _tiles(k: Kernel, count: int, widest: int) -> Iterator[tuple[ir.Value, int]]
         yield I64(whole), count - whole
 
 
-class _Walk:
-    """Builds a kernel that walks edges, and emits what it does with one: finding its data, and turning its features.
+class Carrier:
+    """Emits what a kernel does with one term on one edge: finding its data, and turning its features.
 
-    The kernel takes the given arguments, and then the senders' packed features, the term's first block, the stride
-    between blocks, the edges' elements, the links and their number.
+    Args:
+        k: The kernel.
+        shape: The term.
+        x: The term's place in the first sender's packed features.
+        blocks: Its first block.
+        stride: The distance between blocks.
+        elements: The edges' elements, for a permutation.
+        pitch: The distance between the senders' features.
+        step: The distance between a matrix's entries.
     """
 
-    def __init__(self, shape: Shape, *types: ir.Type) -> None:
+    def __init__(
+        self,
+        k: Kernel,
+        shape: Shape,
+        x: ir.Value,
+        blocks: ir.Value,
+        stride: ir.Value,
+        elements: ir.Value,
+        pitch: int,
+        step: int = 1,
+    ) -> None:
+        self.k = k
         self.shape = shape
         self.real = REAL[shape.itemsize]
-        reals = self.real.as_pointer()
-        blocks = _INDICES if shape.kind == Kind.PERMUTATION else reals
-        self.k = Kernel(*types, reals, blocks, I64, I64.as_pointer(), _INDICES, I64)
-        *self.arguments, self.x, self.blocks, self.stride, self.elements, self.links, count = self.k.arguments
-        self.final = self.k.sub(count, I64(1))
+        self.x = x
+        self.blocks = blocks
+        self.stride = stride
+        self.elements = elements
+        self.pitch = pitch
+        self.step = step
 
         # A matrix needs all of a channel's components at once. Otherwise a few at a time leave room for more channels.
         available, lanes = registers(shape.itemsize)
@@ -93,12 +111,12 @@ class _Walk:
 
     def tiles(self) -> Iterator[tuple[ir.Value, int, ir.Value, ir.VectorType]]:
         """Emit the caller's code for each tile: its first component, how many, its first channel, and its vectors."""
-        for column, width in _tiles(self.k, self.shape.channels, self.widest):
-            for top, height in _tiles(self.k, self.shape.dim, self.height):
+        for column, width in runs_of(self.k, self.shape.channels, self.widest):
+            for top, height in runs_of(self.k, self.shape.dim, self.height):
                 yield top, height, column, ir.VectorType(self.real, width)
 
     def place(self, features: ir.Value, node: ir.Value, component: ir.Value | int, column: ir.Value) -> ir.Value:
-        row = self.k.at(features, node, self.shape.dim * self.shape.channels)
+        row = self.k.at(features, node, self.pitch)
         return self.k.at(self.k.at(row, component, self.shape.channels), column)
 
     def block(self, edge: ir.Value) -> ir.Value:
@@ -108,30 +126,9 @@ class _Walk:
 
     def entry(self, block: ir.Value, i: ir.Value | int, j: int) -> ir.Value:
         """Where row i and column j of the matrix that acts are stored."""
-        if self.shape.transposed:
-            return self.k.at(self.k.at(block, i), j, self.shape.dim)
-        return self.k.at(self.k.at(block, i, self.shape.dim), j)
-
-    @contextmanager
-    def edges(
-        self, start: ir.Value, stop: ir.Value, weights: ir.Value | None = None
-    ) -> Iterator[tuple[ir.Value, ir.Value]]:
-        """A loop over the senders and numbers of the edges in a run of links, which asks for later ones' data."""
-        k = self.k
-        itemsize, dim, channels, kind, _ = self.shape
-        with k.loop(k.index(start), k.index(stop)) as position:
-            ahead = k.at(self.links, k.minimum(k.add(position, I64(_LOOKAHEAD)), self.final), 2)
-            later = k.index(k.at(ahead, 1))
-            if dim * channels > 4:  # Narrower features fit in the cache.
-                k.prefetch(k.at(self.x, k.index(ahead), dim * channels), min(dim * channels * itemsize, 512))
-            if kind == Kind.MATRIX:
-                k.prefetch(self.block(later), min(dim * dim * itemsize, 512))
-            if kind == Kind.PERMUTATION:
-                k.prefetch(k.at(self.elements, later), 1)
-            if weights is not None:
-                k.prefetch(k.at(weights, later), 1)
-            link = k.at(self.links, position, 2)
-            yield k.index(link), k.index(k.at(link, 1))
+        row_step = self.step if self.shape.transposed else self.step * self.shape.dim
+        column_step = self.step * self.shape.dim if self.shape.transposed else self.step
+        return self.k.at(self.k.at(block, i, row_step), j, column_step)
 
     def turn(
         self,
@@ -165,18 +162,52 @@ class _Walk:
         return totals
 
 
+class _Walk(Carrier):
+    """Builds a kernel that walks edges with one term.
+
+    The kernel takes the given arguments, and then the senders' packed features, the term's first block, the stride
+    between blocks, the edges' elements, the links and their number.
+    """
+
+    def __init__(self, shape: Shape, *types: ir.Type) -> None:
+        reals = REAL[shape.itemsize].as_pointer()
+        k = Kernel(*types, reals, INDICES if shape.kind == Kind.PERMUTATION else reals, I64, I64.as_pointer(), INDICES, I64)
+        *self.arguments, x, blocks, stride, elements, self.links, count = k.arguments
+        self.final = k.sub(count, I64(1))
+        super().__init__(k, shape, x, blocks, stride, elements, shape.dim * shape.channels)
+
+    @contextmanager
+    def edges(
+        self, start: ir.Value, stop: ir.Value, weights: ir.Value | None = None
+    ) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """A loop over the senders and numbers of the edges in a run of links, which asks for later ones' data."""
+        k = self.k
+        itemsize, dim, channels, kind, _ = self.shape
+        with k.loop(k.index(start), k.index(stop)) as position:
+            ahead = k.at(self.links, k.minimum(k.add(position, I64(LOOKAHEAD)), self.final), 2)
+            later = k.index(k.at(ahead, 1))
+            if dim * channels > 4:  # Narrower features fit in the cache.
+                k.prefetch(k.at(self.x, k.index(ahead), dim * channels), min(dim * channels * itemsize, 512))
+            if kind == Kind.MATRIX:
+                k.prefetch(self.block(later), min(dim * dim * itemsize, 512))
+            if kind == Kind.PERMUTATION:
+                k.prefetch(k.at(self.elements, later), 1)
+            if weights is not None:
+                k.prefetch(k.at(weights, later), 1)
+            link = k.at(self.links, position, 2)
+            yield k.index(link), k.index(k.at(link, 1))
+
+
 @functools.cache
 def transport_kernel(shape: Shape, weighted: bool) -> int:
     """``out[v] = Σ weight[e] block[e] @ x[u]`` over the run of links that row v has. The sum stays in registers."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, _INDICES, _INDICES)
+    walk = _Walk(shape, reals, reals, INDICES, INDICES)
     k = walk.k
     out, weights, starts, stops = walk.arguments
     with k.loop(k.first, k.last) as node:
         for top, height, column, vector in walk.tiles():
-            sums = [k.variable(vector) for _ in range(height)]
-            for total in sums:
-                k.store(vector(None), total)
+            sums = [k.zeroed(vector) for _ in range(height)]
             with walk.edges(k.at(starts, node), k.at(stops, node), weights if weighted else None) as (sender, edge):
                 weight = k.splat(k.load(k.at(weights, edge)), vector) if weighted else None
                 values = walk.turn(sender, edge, top, column, [k.load(total) for total in sums], weight)
@@ -191,7 +222,7 @@ def transport_kernel(shape: Shape, weighted: bool) -> int:
 def edge_sum_kernel(shape: Shape, subtract: bool) -> int:
     """Adds to ``out[e]`` the inner product of ``y[v]`` and ``block[e] @ x[u]``, or their squared distance."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, _INDICES)
+    walk = _Walk(shape, reals, reals, INDICES)
     k = walk.k
     out, y, pointer = walk.arguments
     total = k.variable(walk.real)
@@ -215,7 +246,7 @@ def edge_sum_kernel(shape: Shape, subtract: bool) -> int:
 def outer_kernel(shape: Shape) -> int:
     """Adds ``y[v] @ x[u].T`` to the block of every edge from u to v."""
     reals = REAL[shape.itemsize].as_pointer()
-    walk = _Walk(shape, reals, reals, _INDICES)
+    walk = _Walk(shape, reals, reals, INDICES)
     k = walk.k
     _, y, pointer = walk.arguments
     sums = [k.variable(walk.real) for _ in range(shape.dim)]
@@ -227,7 +258,7 @@ def outer_kernel(shape: Shape) -> int:
         entries = [walk.entry(walk.block(edge), i, j) for j in range(shape.dim)]
         for total, entry in zip(sums, entries, strict=True):
             k.store(k.load(entry), total)
-        for column, width in _tiles(k, shape.channels, 4 * registers(shape.itemsize)[1]):
+        for column, width in runs_of(k, shape.channels, 4 * registers(shape.itemsize)[1]):
             vector = ir.VectorType(walk.real, width)
             own = k.read(walk.place(y, node, i, column), vector)
             for j, total in enumerate(sums):
@@ -240,16 +271,16 @@ def outer_kernel(shape: Shape) -> int:
 
 @functools.cache
 def repack_kernel(itemsize: int, dim: int, channels: int, to_flat: bool) -> int:
-    """Copies one term of each row between the flat layout, whose rows have some stride, and the packed one."""
+    """Copies one term of each row between the flat layout and the packed one. Each has its rows' stride."""
     real = REAL[itemsize]
-    k = Kernel(real.as_pointer(), I64, real.as_pointer())
-    flat, stride, packed = k.arguments
+    k = Kernel(real.as_pointer(), I64, real.as_pointer(), I64)
+    flat, stride, packed, pitch = k.arguments
     with k.loop(k.first, k.last) as node:
-        for column, width in _tiles(k, channels, 8 if dim == 1 else 1):
+        for column, width in runs_of(k, channels, 8 if dim == 1 else 1):
             vector = ir.VectorType(real, width)
             for i in range(dim):
                 in_flat = k.at(k.at(k.at(flat, k.mul(node, stride)), column, dim), i)
-                in_packed = k.at(k.at(k.at(packed, node, dim * channels), column), i, channels)
+                in_packed = k.at(k.at(k.at(packed, k.mul(node, pitch)), column), i, channels)
                 source, target = (in_packed, in_flat) if to_flat else (in_flat, in_packed)
                 k.write(k.read(source, vector), target)
     return k.compile()

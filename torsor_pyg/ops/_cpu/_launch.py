@@ -24,6 +24,11 @@ _UNEVEN = 4_000_000
 _ROWS = 32
 
 
+def count_threads(work: int) -> int:
+    """How many threads are worth waking for so many multiply-adds."""
+    return 1 if work < 2 * _GRAIN else min(torch.get_num_threads(), work // _GRAIN)
+
+
 def launch(calls: Sequence[Call], rows: int, work: int, bounds: Tensor | None = None) -> None:
     """Run the kernels, in order, on pieces that cover ``range(rows)``.
 
@@ -32,7 +37,7 @@ def launch(calls: Sequence[Call], rows: int, work: int, bounds: Tensor | None = 
     """
     if not calls or not rows:
         return
-    threads = max(1, min(torch.get_num_threads(), work // _GRAIN))
+    threads = count_threads(work)
     count = 1 if threads == 1 else 8 * threads  # Threads take the next piece when they are free.
     if bounds is None or work < _UNEVEN:
         cuts = [rows * k // count for k in range(count)]

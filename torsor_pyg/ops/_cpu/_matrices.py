@@ -10,7 +10,9 @@ import numpy as np
 from llvmlite import ir
 
 from .._couple import Coupling
-from ._jit import I32, I64, REAL, Kernel, registers
+from ._jit import I32, I64, INDICES, REAL, Kernel, registers
+
+_LOOKAHEAD = 48  # Edges ahead to prefetch.
 
 
 class _Tiles:
@@ -70,6 +72,12 @@ class _Tiles:
                 terms = [(c, k.sum_of_products([(u[i], v[j]) for u, v in rows])) for i, j, c in columns[n] if rows]
                 k.write(k.sum_of_products(terms) or self.vector(None), self.at(out, m * r + n))
 
+    def couple_all(self, tile: ir.Value, couplings: tuple[Coupling, ...]) -> None:
+        """Fill a tile that starts with 3×3 matrices."""
+        offsets = table_offsets(couplings)
+        for offset, coupling in zip(offsets[1:], couplings, strict=False):
+            self.couple(self.at(tile, offset), self.at(tile, offsets[coupling.factor - 1]), tile, coupling.table())
+
 
 @functools.cache
 def couple_kernel(itemsize: int, coupling: Coupling, *transposed: bool) -> int:
@@ -96,15 +104,45 @@ def table_kernel(itemsize: int, couplings: tuple[Coupling, ...]) -> int:
     reals = REAL[itemsize].as_pointer()
     k = Kernel(reals, reals)
     out, g = k.arguments
-    offsets = np.cumsum([0, 9, *((2 * coupling.degree + 1) ** 2 for coupling in couplings)]).tolist()
+    columns = table_offsets(couplings)[-1]
     tiles = _Tiles(k, itemsize)
-    row = tiles.new(offsets[-1])
+    row = tiles.new(columns)
     with tiles.loop():
         tiles.load(row, g, I64(9), list(range(9)))
-        for offset, coupling in zip(offsets[1:], couplings, strict=False):
-            tiles.couple(tiles.at(row, offset), tiles.at(row, offsets[coupling.factor - 1]), row, coupling.table())
-        tiles.store(row, out, offsets[-1])
+        tiles.couple_all(row, couplings)
+        tiles.store(row, out, columns)
     return k.compile()
+
+
+@functools.cache
+def staging_kernel(itemsize: int, couplings: tuple[Coupling, ...]) -> int:
+    """That table for the links of some nodes, in their order. It is left as tiles, which are read from the cache."""
+    reals = REAL[itemsize].as_pointer()
+    k = Kernel(reals, reals, INDICES, INDICES, I64)
+    out, g, pointer, links, count = k.arguments
+    tiles = _Tiles(k, itemsize)
+    start = k.index(pointer)
+    final = k.sub(count, I64(1))
+
+    def matrix_at(position: ir.Value) -> ir.Value:
+        link = k.at(links, k.minimum(position, final), 2)
+        return k.at(g, k.index(k.at(link, 1)), 9)
+
+    with k.loop(start, k.index(k.at(pointer, k.last)), tiles.lanes) as first:
+        tile = k.at(out, k.sub(first, start), table_offsets(couplings)[-1])
+        with k.loop(0, tiles.lanes) as lane:
+            position = k.add(first, lane)
+            k.prefetch(matrix_at(k.add(position, I64(_LOOKAHEAD))), 9 * itemsize)
+            matrix = matrix_at(position)
+            for entry in range(9):
+                k.store(k.load(k.at(matrix, entry)), tiles.at(k.at(tile, lane), entry))
+        tiles.couple_all(tile, couplings)
+    return k.compile()
+
+
+def table_offsets(couplings: tuple[Coupling, ...]) -> list[int]:
+    """Where each matrix of a table's row starts, and where the row ends."""
+    return np.cumsum([0, 9, *((2 * coupling.degree + 1) ** 2 for coupling in couplings)]).tolist()
 
 
 @functools.cache

@@ -40,15 +40,15 @@ def copies(flat: Tensor, shapes: Shapes, addresses: list[int], to_flat: bool) ->
     start = flat.data_ptr()
     width = flat.size(1)
     steps = zip(_steps(flat.element_size(), shapes, to_flat), addresses, strict=True)
-    return [(kernel, start + offset, width, address) for (kernel, offset), address in steps]
+    return [(kernel, start + offset, width, address, pitch) for (kernel, offset, pitch), address in steps]
 
 
 @functools.cache
-def _steps(itemsize: int, shapes: Shapes, to_flat: bool) -> list[tuple[int, int]]:
-    """Each term's kernel, and its offset in a flat row."""
+def _steps(itemsize: int, shapes: Shapes, to_flat: bool) -> list[tuple[int, int, int]]:
+    """Each term's kernel, its offset in a flat row, and its width."""
     steps = []
     offset = 0
     for dim, channels in shapes:
-        steps.append((repack_kernel(itemsize, dim, channels, to_flat), offset))
+        steps.append((repack_kernel(itemsize, dim, channels, to_flat), offset, dim * channels))
         offset += dim * channels * itemsize
     return steps
