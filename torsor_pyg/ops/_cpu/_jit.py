@@ -44,6 +44,11 @@ def registers(itemsize: int) -> tuple[int, int]:
     return (32 if "+neon" in features else 16), (32 if "+avx" in features else 16) // itemsize
 
 
+def padded(count: int) -> int:
+    """The least power of two that holds so many."""
+    return 1 << (count - 1).bit_length()
+
+
 def describe_cpu() -> str:
     return f"{_cpu()[0]}, {registers(4)[1] * 32}-bit vectors"
 
@@ -98,6 +103,20 @@ class Builder(ir.IRBuilder):
 
     def write(self, value: ir.Value, pointer: ir.Value) -> None:
         self.store(value, self.bitcast(pointer, value.type.as_pointer()), align=4)
+
+    def read_padded(self, pointer: ir.Value, count: int) -> ir.Value:
+        """So many numbers, and then zeros up to a power of two. LLVM takes any other vector apart between blocks."""
+        value = self.read(pointer, ir.VectorType(pointer.type.pointee, count))
+        return self._resize(value, padded(count))
+
+    def write_first(self, value: ir.Value, pointer: ir.Value, count: int) -> None:
+        self.write(self._resize(value, count), pointer)
+
+    def _resize(self, value: ir.Value, count: int) -> ir.Value:
+        if count == value.type.count:
+            return value
+        lanes = [min(lane, value.type.count) for lane in range(count)]
+        return self.shuffle_vector(value, value.type(None), ir.VectorType(I32, count)(lanes))
 
     def splat(self, scalar: ir.Value, vector: ir.VectorType) -> ir.Value:
         first = self.insert_element(vector(None), scalar, I32(0))

@@ -53,6 +53,8 @@ def sort_kernel() -> int:
             k.store(before, k.at(pointer, node))
             k.store(k.add(before, size), total)
         with k.loop(0, edges) as edge:
+            later = k.index(k.at(keys, k.minimum(k.add(edge, I64(2 * LOOKAHEAD)), k.sub(edges, I64(1)))))
+            k.prefetch(k.at(links, k.index(k.at(k.at(pointer, later), 1)), 2), 1)
             link = k.at(links, advance(edge), 2)
             k.store(k.load(k.at(others, edge)), link)
             k.store(k.trunc(edge, I32), k.at(link, 1))

@@ -1,5 +1,6 @@
 """Running a whole layer on the CPU: the room, the addresses, and how the nodes are shared out."""
 
+import array
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from ._kernels import sort_kernel
 from ._launch import count_threads, launch
 from ._layer_kernels import narrowing_kernel
 from ._layer_plan import Plan, Variant
-from ._program import FIRST_FREE, ROWS, At, Program, Team
+from ._program import FIRST_FREE, ROWS, At, Program, Stage, Step, Team
 
 _MOST_PIECES = 128
 _MOST_PARTIAL_SUMS = 2**21  # The numbers that all the pieces' gradients to the matrices may hold.
@@ -37,21 +38,30 @@ def sort(edge_index: Tensor, sender: int, nodes: int, back: bool) -> Edges | Non
     sizes = [count, count, nodes + 1, 2 * count, (nodes + 1) * back, 2 * count * back]
     room = empty(edge_index, sum(sizes), dtype=torch.int32)
     parts = room.split_with_sizes(sizes)
-    senders, receivers, *sides = [room.data_ptr() + 4 * part.storage_offset() for part in parts]
-    rows, columns = edge_index.stride()
-    ends = [edge_index.data_ptr() + 8 * rows * row for row in (sender, 1 - sender)]
-    flag = np.zeros(1, np.int32)
-    _narrowing().run([0, 0, senders, ends[0], receivers, ends[1], columns, count, nodes, flag.ctypes.data])
-    if flag[0]:
+    addresses = list(map(Tensor.data_ptr, parts))
+    row_step, edge_step = edge_index.stride()
+    rows = edge_index.data_ptr(), edge_index.data_ptr() + 8 * row_step
+    is_out_of_range = array.array("i", [0])
+    slots = [0, 0, *addresses, rows[sender], rows[1 - sender], edge_step, count, nodes, is_out_of_range.buffer_info()[0]]
+    is_large = count_threads(8 * count) > 1
+    _sorting(is_large).run(slots, Team(1, (0, 1 + back)))
+    if is_large:
+        launch([(sort_kernel(), *addresses[2:], *addresses[:2], count, nodes + 1, nodes + 1)], 1 + back, 8 * count)
+    if is_out_of_range[0]:
         return None
-    launch([(sort_kernel(), *sides, senders, receivers, count, nodes + 1, nodes + 1)], 1 + back, 8 * count)
     return Edges(*parts) if back else Edges(*parts[:4], None, None)
 
 
 @functools.cache
-def _narrowing() -> Program:
-    senders, first, receivers, second, *shared = map(At, range(FIRST_FREE, FIRST_FREE + 8))
-    return Program([(narrowing_kernel(), senders, first, *shared), (narrowing_kernel(), receivers, second, *shared)])
+def _sorting(narrow_only: bool) -> Program:
+    """Its rows are the two directions, which a large graph leaves to a thread each."""
+    senders, receivers, *sides, sent, received, step, count, nodes, flag = map(At, range(FIRST_FREE, FIRST_FREE + 12))
+    steps: list[Step] = [
+        (narrowing_kernel(), senders, sent, step, count, nodes, flag),
+        (narrowing_kernel(), receivers, received, step, count, nodes, flag),
+        (sort_kernel(), *sides, senders, receivers, count, nodes.plus(1), nodes.plus(1)),
+    ]
+    return Program([Stage(steps[:2] if narrow_only else steps)])
 
 
 def share_out(layer: Layer, edges: Edges) -> Shares | None:
@@ -62,7 +72,7 @@ def share_out(layer: Layer, edges: Edges) -> Shares | None:
     chunks = -(-nodes // ROWS)
     pieces = max(1, min(chunks // 2, _MOST_PIECES, _MOST_PARTIAL_SUMS // layer.size))
     if count <= FEW_EDGES:
-        return Shares([*(chunks * piece // pieces * ROWS for piece in range(pieces)), nodes], count, work)
+        return Shares([chunks * piece // pieces * ROWS for piece in range(pieces)] + [nodes], count, work)
 
     pointers = [pointer.numpy() for pointer in (edges.pointer, edges.back_pointer) if pointer is not None]
     if max(np.diff(pointer).max() for pointer in pointers) >= HUB:
@@ -88,10 +98,7 @@ def forward(
     slots += map(_address, weights)
     slots += _graph_slots(graph)
 
-    make_matrices, pack, gather = plan.programs("forward")
-    make_matrices.run(slots)
-    pack.run(slots, team)
-    gather.run(slots, team)
+    plan.forward.run(slots, team)
     del room
     return out, carried
 
@@ -121,18 +128,8 @@ def backward(
     slots += map(_address, weights)
     slots += _graph_slots(graph)
     slots += map(_address, grads)
-
-    if to_x:
-        make_matrices, mix, gather = plan.programs("backward")
-        make_matrices.run(slots)
-        mix.run(slots, team)
-        gather.run(slots, team)
-    else:
-        plan.programs("backward_to_weights")[0].run(slots, team)
-    if learns:
-        if len(team.cuts) > 2:
-            sums.numpy()[0] = sums.numpy().sum(0)
-        plan.programs("collect")[0].run(slots)
+    slots.append(len(team.cuts) - 1)
+    (plan.backward if to_x else plan.backward_to_weights).run(slots, team)
     del room
     return [grad_x, *grads]
 

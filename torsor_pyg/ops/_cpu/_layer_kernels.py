@@ -4,13 +4,15 @@ Here a node's packed terms lie side by side in one row, so that an edge reads on
 """
 
 import functools
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from .._action import Kind, Term
-from ._jit import BYTES, I32, I64, INDICES, REAL, Kernel, registers
+from .._runtime import LINE
+from ._jit import BYTES, I32, I64, INDICES, REAL, Kernel, padded, registers
 from ._kernels import LOOKAHEAD, Carrier, Shape, runs_of
 
 
@@ -71,7 +73,7 @@ def gather_kernel(
 
     with k.loop(k.first, k.last) as node:
         for walk, tiles in enumerate(_plan_walks(carriers, available - 4, lanes)):
-            vectors = [ir.VectorType(real, tile.width) for tile in tiles]
+            vectors = [ir.VectorType(real, padded(tile.width)) for tile in tiles]
             sums = [[k.zeroed(vector) for _ in range(tile.height)] for tile, vector in zip(tiles, vectors, strict=True)]
             with k.loop(k.index(k.at(pointer, node)), k.index(k.at(k.at(pointer, node), 1))) as position:
                 if walk == 0:
@@ -82,23 +84,38 @@ def gather_kernel(
                 for tile, vector, totals in zip(tiles, vectors, sums, strict=True):
                     weight = k.splat(k.load(k.at(weights, edge)), vector) if weighted else None
                     before = [k.load(total) for total in totals]
-                    after = carriers[tile.place].turn(sender, row, I64(tile.top), I64(tile.column), before, weight)
+                    read = functools.partial(_read_tile, carriers[tile.place], tile, sender)
+                    after = carriers[tile.place].turn(sender, row, I64(tile.top), I64(tile.column), before, weight, read)
                     for total, value in zip(totals, after, strict=True):
                         k.store(value, total)
             for tile, totals in zip(tiles, sums, strict=True):
                 term_out = k.at(out, terms[tile.place].column)
                 for i, total in enumerate(totals):
-                    k.write(k.load(total), carriers[tile.place].place(term_out, node, tile.top + i, I64(tile.column)))
+                    place = carriers[tile.place].place(term_out, node, tile.top + i, I64(tile.column))
+                    k.write_first(k.load(total), place, tile.width)
     return k.compile()
+
+
+def _read_tile(carrier: Carrier, tile: _Tile, sender: ir.Value, component: ir.Value) -> ir.Value:
+    return carrier.k.read_padded(carrier.place(carrier.x, sender, component, I64(tile.column)), tile.width)
+
+
+def _cut_into_vectors(count: int, widest: int, lanes: int) -> Iterator[tuple[int, int]]:
+    """The starts and widths of runs that are powers of two, but for a last one that fills less than a register."""
+    start = 0
+    while rest := min(count - start, widest):
+        width = rest if rest <= lanes else 1 << (rest.bit_length() - 1)
+        yield start, width
+        start += width
 
 
 def _plan_walks(carriers: list[Carrier], room: int, lanes: int) -> list[list[_Tile]]:
     walks: list[list[_Tile]] = [[]]
     for place, carrier in enumerate(carriers):
         _, dim, channels, _, _ = carrier.shape
-        for column, top in product(range(0, channels, carrier.widest), range(0, dim, carrier.height)):
+        runs = _cut_into_vectors(channels, carrier.widest, lanes)
+        for (column, width), top in product(runs, range(0, dim, carrier.height)):
             height = min(carrier.height, dim - top)
-            width = min(carrier.widest, channels - column)
             tile = _Tile(place, top, height, column, width, height * -(-width // lanes))
             if walks[-1] and sum(other.registers for other in walks[-1]) + tile.registers > room:
                 walks.append([])
@@ -115,27 +132,31 @@ def product_kernel(itemsize: int, columns: int) -> int:
     c, c_stride, a, a_stride, a_step, b, b_stride, rows, depth = k.arguments
     available, lanes = registers(itemsize)
 
-    def add_block(top: ir.Value, height: int, column: ir.Value, vector: ir.VectorType) -> None:
+    def add_block(top: ir.Value, height: int, column: ir.Value, width: int) -> None:
         numbers = [k.add(top, I64(i)) for i in range(height)]
+        runs = list(_cut_into_vectors(width, width, lanes))
         lefts = [k.at(a, k.mul(number, a_stride)) for number in numbers]
-        sums = [k.zeroed(vector) for _ in numbers]
+        sums = [[k.zeroed(ir.VectorType(real, padded(count))) for _, count in runs] for _ in numbers]
         with k.loop(0, depth) as inner:
-            right = k.read(k.at(k.at(b, k.mul(inner, b_stride)), column), vector)
+            row = k.at(k.at(b, k.mul(inner, b_stride)), column)
+            rights = [k.read_padded(k.at(row, start), count) for start, count in runs]
             along = k.mul(inner, a_step)
-            for left, total in zip(lefts, sums, strict=True):
-                k.store(k.sum_of_products([(k.splat(k.load(k.at(left, along)), vector), right)], k.load(total)), total)
-        for number, total in zip(numbers, sums, strict=True):
-            place = k.at(k.at(c, k.mul(number, c_stride)), column)
-            k.write(k.fadd(k.read(place, vector), k.load(total)), place)
+            for left, totals in zip(lefts, sums, strict=True):
+                entry = k.load(k.at(left, along))
+                for right, total in zip(rights, totals, strict=True):
+                    k.store(k.sum_of_products([(k.splat(entry, right.type), right)], k.load(total)), total)
+        for number, totals in zip(numbers, sums, strict=True):
+            for (start, count), total in zip(runs, totals, strict=True):
+                place = k.at(k.at(k.at(c, k.mul(number, c_stride)), column), start)
+                k.write_first(k.fadd(k.read_padded(place, count), k.load(total)), place, count)
 
     for column, width in runs_of(k, columns, lanes * available // 8):
-        vector = ir.VectorType(real, width)
         height = 8 if 8 * -(-width // lanes) <= available // 2 else 4
         whole = k.and_(rows, I64(-height))
         with k.loop(0, whole, height) as top:
-            add_block(top, height, column, vector)
+            add_block(top, height, column, width)
         with k.loop(whole, rows) as top:
-            add_block(top, 1, column, vector)
+            add_block(top, 1, column, width)
     return k.compile()
 
 
@@ -196,6 +217,18 @@ def sparse_kernel(itemsize: int) -> int:
         place = k.at(out, k.index(k.at(to, i)))
         summand = k.load(k.at(factors, i)), k.load(k.at(x, k.index(k.at(of, i))))
         k.store(k.sum_of_products([summand], k.load(place)), place)
+    return k.compile()
+
+
+@functools.cache
+def fold_kernel(itemsize: int) -> int:
+    """Adds the later rows to the first, in order. Each is a whole number of the cache's lines."""
+    vector = ir.VectorType(REAL[itemsize], LINE // itemsize)
+    k = Kernel(vector.element.as_pointer(), I64, I64)
+    first, width, count = k.arguments
+    with k.loop(1, count) as row, k.loop(0, width, vector.count) as column:
+        total = k.at(first, column)
+        k.write(k.fadd(k.read(total, vector), k.read(k.at(total, k.mul(row, width)), vector)), total)
     return k.compile()
 
 

@@ -1,5 +1,6 @@
 """The programs of a whole layer: which kernels run on a chunk of nodes, in which order, and on what."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from .._runtime import LINE
 from . import _layer_kernels as kernels
 from ._kernels import repack_kernel
 from ._matrices import staging_kernel, table_offsets
-from ._program import COUNT, FIRST_FREE, PIECE, ROWS, SCRATCH, At, Program, Step
+from ._program import COUNT, FIRST_FREE, PIECE, ROWS, SCRATCH, At, Program, Stage, Step
 
 # The slots. In the backward pass, RESULT is the gradient to X, and SENT is what goes back along the edges.
 X, RESULT, SENT, CARRIED, MATRICES, GRAD = range(FIRST_FREE, FIRST_FREE + 6)
@@ -20,6 +21,7 @@ WEIGHTS = range(GRAD + 1, GRAD + 4)
 POINTER, LINKS, BACK_POINTER, BACK_LINKS, EDGES = range(WEIGHTS.stop, WEIGHTS.stop + 5)
 FACTORS, ALONE, TABLE, TABLE_STRIDE, ELEMENTS, SOURCES, SOURCE_STRIDE = range(EDGES + 1, EDGES + 8)
 WEIGHT_GRADS = range(SOURCE_STRIDE + 1, SOURCE_STRIDE + 4)
+PIECES = WEIGHT_GRADS.stop
 
 _K, _ROOT, _BIAS = range(3)
 
@@ -83,51 +85,49 @@ class Plan:
                 self._starts[which].append(self.size)
                 self.size += _round_up(np.prod(layer.matrix_shape(which, path)), LINE // itemsize)
         self._entries = {which: self._list_entries(which) for which, paths in enumerate(layer.maps) if paths}
-        self._programs: dict[str, list[Program]] = {}
 
-    def programs(self, name: str) -> list[Program]:
-        """Those of the method of that name, which are compiled on first use."""
-        if name not in self._programs:
-            self._programs[name] = [Program(list(steps)) for steps in getattr(self, name)()]
-        return self._programs[name]
-
-    def forward(self) -> Iterator[list[Step]]:
-        yield self._make_matrices(transposed=False)
-        yield self._repack(X, self._sent)
+    @functools.cached_property
+    def forward(self) -> Program:
         carried = self._carried if self._variant.learns else self._tile_in
         steps = self._gather(carried, back=False) + self._take_mean(carried) + self._keep_alone(carried)
         steps.append(self._clear(self._tile_out))
         for which, rows in ((_K, carried), (_ROOT, self._sent), (_BIAS, self._ones)):
             steps += self._apply(which, rows)
-        yield steps + self._repack(RESULT, self._tile_out, to_flat=True)
+        steps += self._repack(RESULT, self._tile_out, to_flat=True)
+        return Program([self._make_matrices(transposed=False), Stage(self._repack(X, self._sent)), Stage(steps)])
 
-    def backward(self) -> Iterator[list[Step]]:
-        yield self._make_matrices(transposed=True)
-        steps = self._repack(GRAD, self._tile_out) + self._add_matrix_gradients()
-        yield [*steps, self._clear(self._sent), *self._apply_back(_K, self._sent), *self._take_mean(self._sent)]
-        steps = self._gather(self._tile_in, back=True) + self._keep_alone(self._tile_in)
+    @functools.cached_property
+    def backward(self) -> Program:
+        send = self._repack(GRAD, self._tile_out) + self._add_matrix_gradients()
+        send += [self._clear(self._sent), *self._apply_back(_K, self._sent), *self._take_mean(self._sent)]
+        receive = self._gather(self._tile_in, back=True) + self._keep_alone(self._tile_in)
         if self._layer.maps[_ROOT]:
-            steps += self._repack(GRAD, self._tile_out) + self._apply_back(_ROOT, self._tile_in)
-        yield steps + self._repack(RESULT, self._tile_in, to_flat=True)
+            receive += self._repack(GRAD, self._tile_out) + self._apply_back(_ROOT, self._tile_in)
+        receive += self._repack(RESULT, self._tile_in, to_flat=True)
+        return Program([self._make_matrices(transposed=True), Stage(send), Stage(receive), self._collect()])
 
-    def backward_to_weights(self) -> Iterator[list[Step]]:
+    @functools.cached_property
+    def backward_to_weights(self) -> Program:
         """In place of `backward`, where x needs no gradient."""
-        yield self._repack(GRAD, self._tile_out) + self._add_matrix_gradients()
+        return Program([Stage(self._repack(GRAD, self._tile_out) + self._add_matrix_gradients()), self._collect()])
 
-    def collect(self) -> Iterator[list[Step]]:
-        """From the matrices' gradients, in the first piece's room, to the weights'."""
-        steps: list[Step] = []
+    def _make_matrices(self, *, transposed: bool) -> Stage:
+        steps: list[Step] = [(kernels.clear_kernel(), At(MATRICES), self.size * self._itemsize)]
+        for which, (numbers, places, turned, factors) in self._entries.items():
+            to = turned if transposed else places
+            steps.append(self._add_entries(At(MATRICES), to, At(WEIGHTS[which]), numbers, factors))
+        return Stage(steps, once=True)
+
+    def _collect(self) -> Stage:
+        """From each piece's gradients to the matrices, to the gradients to the weights."""
+        if not self._variant.learns:
+            return Stage([], once=True)
+        steps: list[Step] = [(kernels.fold_kernel(self._itemsize), At(PIECE), self.size, At(PIECES))]
         for which, (numbers, places, _, factors) in self._entries.items():
             grad = At(WEIGHT_GRADS[which])
             steps.append((kernels.clear_kernel(), grad, (int(numbers.max()) + 1) * self._itemsize))
             steps.append(self._add_entries(grad, numbers, At(PIECE), places, factors))
-        yield steps
-
-    def _make_matrices(self, *, transposed: bool) -> list[Step]:
-        steps: list[Step] = [(kernels.clear_kernel(), At(MATRICES), self.size * self._itemsize)]
-        for which, (numbers, places, turned, factors) in self._entries.items():
-            steps.append(self._add_entries(At(MATRICES), turned if transposed else places, At(WEIGHTS[which]), numbers, factors))
-        return steps
+        return Stage(steps, once=True)
 
     def _add_entries(self, out: At, to: np.ndarray, x: At, of: np.ndarray, factors: np.ndarray) -> Step:
         kernel = kernels.sparse_kernel(self._itemsize)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from .._couple import Coupling
 from ._jit import I32, I64, INDICES, REAL, Kernel, registers
 
-_LOOKAHEAD = 48  # Edges ahead to prefetch.
+_LOOKAHEAD = 96  # Edges ahead to prefetch.
 
 
 class _Tiles:
