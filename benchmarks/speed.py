@@ -33,6 +33,7 @@ from torsor_pyg.nn._node._linear import pack
 from torsor_pyg.reps import wigner_d
 
 BLOCKS = "block by block"
+SMALL_TYPES = STANDARD, "1x1o", "8x0e+4x1o", "SO2:8x0+8x1+4x2", "C8:4xregular", "O5:8xtrivial+4xstandard"
 
 
 class Row(NamedTuple):
@@ -54,8 +55,8 @@ def standard() -> Iterator[Row]:
     p.check(p.plain_layer, *layers.values())
     ms = p.time({**layers, "sage": lambda: sage(p.x, adjacency)}, 11)
     yield Row("Layer", BLOCKS, ms["plain"], ms[BLOCKS], 1 / 5)
-    yield Row("Layer", "`SAGEConv` on CSR", ms["plain"], ms["sage"], 1.25)
-    yield Row("Layer, prepared", "`SAGEConv` on CSR", ms["prepared"], ms["sage"], 0.85)
+    yield Row("Layer", "`SAGEConv` on CSR", ms["plain"], ms["sage"], 0.65)
+    yield Row("Layer, prepared", "`SAGEConv` on CSR", ms["prepared"], ms["sage"], 0.45)
 
 
 def transport() -> Iterator[Row]:
@@ -119,8 +120,8 @@ def others() -> Iterator[Row]:
         ),
         ("float64", STANDARD, random_pairs(5000, 40_000), 1),
         ("power-law degrees", STANDARD, random_pairs(5000, 40_000, 6), 1),
-        ("32 graphs of 12 views", STANDARD, view_pairs(), 1 / 3),
-        ("one graph of 100 nodes", STANDARD, random_pairs(100, 800), 1),
+        ("32 graphs of 12 views", STANDARD, view_pairs(), 1 / 3.5),
+        ("one graph of 100 nodes", STANDARD, random_pairs(100, 800), 1 / 2),
         ("one graph of 60 nodes", STANDARD, random_pairs(60, 480), 1 / 2),
     ]
     for name, irreps, pairs, target in cases:
@@ -129,6 +130,19 @@ def others() -> Iterator[Row]:
         p.check(p.plain_layer, *calls.values())
         ms = p.time(calls, 7 if p.nodes > 1000 else 41)
         yield Row(f"Layer, {name}", BLOCKS, ms["ours"], ms["peer"], target)
+
+
+def small() -> Iterator[Row]:
+    """For each type, the worst of three sizes."""
+    for irreps in SMALL_TYPES:
+        rows = []
+        for nodes, pairs in ((20, 60), (45, 180), (100, 800)):
+            p = Problem(irreps, random_pairs(nodes, pairs))
+            calls = {"ours": p.layer, "peer": p.block_by_block()}
+            p.check(p.plain_layer, *calls.values())
+            ms = p.time(calls, 101)
+            rows.append(Row(f"Layer, 20 to 100 nodes, `{irreps}`", BLOCKS, ms["ours"], ms["peer"], 1 / 2))
+        yield max(rows, key=lambda row: row.ours_ms / row.peer_ms)
 
 
 def wigner() -> Iterator[Row]:
@@ -155,7 +169,7 @@ def scaling() -> Iterator[Row]:
     seconds = interleaved(
         {"large": lambda: large.layer().backward(large.grad), "small": lambda: small.layer().backward(small.grad)}, 5, 1
     )
-    yield Row("Layer, ten times the graph", "the standard graph", 1e3 * seconds["large"], 1e3 * seconds["small"], 15)
+    yield Row("Layer, ten times the graph", "the standard graph", 1e3 * seconds["large"], 1e3 * seconds["small"], 12)
 
 
 def new_process() -> None:
@@ -187,7 +201,8 @@ def table(rows: list[Row]) -> str:
     lines = ["| What | Against | Ours, ms | Peer, ms | Result |", "|---|---|---|---|---|"]
     for what, peer, ours, theirs, target in rows:
         faster = "SAGE" not in peer and target <= 1
-        lines.append(f"| {what} | {peer} | {ours:.1f} | {theirs:.1f} | {ratio(ours / theirs, faster)} |")
+        digits = 1 if ours > 2 else 2
+        lines.append(f"| {what} | {peer} | {ours:.{digits}f} | {theirs:.{digits}f} | {ratio(ours / theirs, faster)} |")
     return "\n".join(lines)
 
 
@@ -200,7 +215,7 @@ def write_docs(rows: list[Row], extra: dict[str, float]) -> None:
     )
     page.write_text(f"{head}{marker}\n{table(rows)}\n\n{notes}\n\n![Each peer's time divided by ours](speed.png)\n")
 
-    figure = Figure(figsize=(9, 7), layout="constrained")
+    figure = Figure(figsize=(9, 8), layout="constrained")
     axes, shown = figure.subplots(), [row for row in reversed(rows) if row.peer != "the standard graph"]
     labels = [f"{row.what}  vs  {row.peer}".replace("`", "") for row in shown]
     axes.bar_label(axes.barh(labels, [row.peer_ms / row.ours_ms for row in shown], log=True), fmt="%.1f", padding=2)
@@ -210,7 +225,9 @@ def write_docs(rows: list[Row], extra: dict[str, float]) -> None:
     figure.savefig(page.with_suffix(".png"), dpi=100)
 
 
-CASES = {case.__name__: case for case in (standard, transport, potential_gradient, loss, others, wigner, scaling)}
+CASES = {
+    case.__name__: case for case in (standard, transport, potential_gradient, loss, others, small, wigner, scaling)
+}
 
 
 def main() -> None:

@@ -69,6 +69,11 @@ def ops_called(function):
     return {event.key for event in profile.key_averages()}
 
 
+def runs_a_kernel(function):
+    """Whether a fused kernel transports, on its own or as part of a whole layer."""
+    return bool({"torsor_pyg::transport", "_Convolve"} & ops_called(function))
+
+
 def assert_same_graph(a, b, atol=1e-9):
     for ours, theirs in zip(a.stores, b.stores, strict=True):
         assert set(ours) - {"num_nodes"} == set(theirs) - {"num_nodes"}

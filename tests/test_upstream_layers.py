@@ -9,6 +9,8 @@ import torch
 from e3nn import o3
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric.nn import MessagePassing, to_hetero
 
 from torsor_pyg import _upstream
@@ -39,6 +41,26 @@ def test_a_fake_mode_is_noticed_and_can_be_left():
         with _upstream.outside_modes():
             assert torch.ones(2).sum().item() == 2
     assert _upstream.active_fake_mode() is None
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_whatever_watches_operators_is_noticed():
+    seen = []
+
+    def look(x):
+        seen.append(_upstream.is_watched())
+        return x + 1
+
+    x = torch.ones(2)
+    torch.jit.trace(look, x, check_trace=False)
+    make_fx(look)(x)
+    torch.vmap(look)(x)
+    with FlopCounterMode(display=False):
+        look(x)
+    with forward_ad.dual_level():
+        look(x)
+    look(x)
+    assert seen == [True] * 5 + [False]
 
 
 def test_nothing_is_recorded_below_autograd():

@@ -17,7 +17,7 @@ from torsor_pyg.reps._internal import action_of
 from torsor_pyg.sync import least_frustrated
 from torsor_pyg.testing import assert_gauge_equivariant
 
-from ..helpers import assert_same_graph, ops_called, relative_error, unfused
+from ..helpers import assert_same_graph, relative_error, runs_a_kernel, unfused
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -305,7 +305,7 @@ def test_regular_features_travel_as_permutations():
     data, conv = graph(rep), nn.TorsorConv(rep, rep)
     action = action_of(rep, data.edge_psi)
     assert action.matrices is None and action.element.shape == (20,)
-    assert "torsor_pyg::transport" in ops_called(lambda: conv(data.x, data.edge_index, data.edge_psi))
+    assert runs_a_kernel(lambda: conv(data.x, data.edge_index, data.edge_psi))
     inputs = data.x.requires_grad_(), data.edge_weight.requires_grad_()
     assert torch.autograd.gradcheck(lambda x, w: conv(x, data.edge_index, data.edge_psi, w), inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(lambda x: conv(x, data.edge_index, data.edge_psi), data.x, fast_mode=True)

@@ -50,7 +50,7 @@ def test_it_owns_its_copies_and_nothing_is_computed_again():
         tensor.numpy()[:] = 0
     for _ in range(2):
         called = ops_called(lambda: conv(data.x.requires_grad_(), graph).sum().backward())
-        assert {name for name in called if name.startswith("torsor_pyg::")} == {"torsor_pyg::transport"}
+        assert "_Convolve" in called and not any(name.startswith("torsor_pyg::") for name in called)
     for layer in (conv, unfused(conv)):
         assert relative_error(layer(data.x, graph), expected) < 1e-12
 

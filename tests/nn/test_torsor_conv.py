@@ -11,7 +11,7 @@ from torsor_pyg.reps import Rep
 from torsor_pyg.testing import assert_gauge_equivariant
 from torsor_pyg.transforms import AddSelfLoops
 
-from ..helpers import CASES, ops_called, random_graph, relative_error, rho, unfused
+from ..helpers import CASES, random_graph, relative_error, rho, runs_a_kernel, unfused
 
 pytestmark = pytest.mark.usefixtures("float64")
 IRREPS = "2x0e+2x1o+1x2e"
@@ -150,13 +150,13 @@ def test_forward_mode_derivatives_are_right():
 def test_the_fused_path_is_the_default_and_hooks_turn_it_off():
     data, conv = random_graph(), TorsorConv(IRREPS, IRREPS)
     assert isinstance(conv, MessagePassing) and isinstance(conv.lin, o3.Linear)
-    assert "torsor_pyg::transport" in ops_called(lambda: call(conv, data))
+    assert runs_a_kernel(lambda: call(conv, data))
     seen = []
     handle = conv.register_message_forward_hook(lambda module, inputs, out: seen.append(out))
-    assert "torsor_pyg::transport" not in ops_called(lambda: call(conv, data))
+    assert not runs_a_kernel(lambda: call(conv, data))
     assert relative_error(seen[0][0], rho(IRREPS, data.edge_psi[0]).T @ data.x[data.edge_index[0, 0]]) < 1e-10
     handle.remove()
-    assert "torsor_pyg::transport" in ops_called(lambda: call(conv, data))
+    assert runs_a_kernel(lambda: call(conv, data))
 
 
 def test_overrides_and_replacements_are_obeyed():

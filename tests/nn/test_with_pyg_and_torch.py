@@ -18,7 +18,7 @@ from torsor_pyg.groups import get_group
 from torsor_pyg.reps import Rep
 from torsor_pyg.transforms import RandomGauge, ToUndirected
 
-from ..helpers import CASES, ops_called, random_graph, relative_error, unfused
+from ..helpers import CASES, random_graph, relative_error, runs_a_kernel, unfused
 
 IRREPS = "2x0e+2x1o+1x2e"
 
@@ -117,7 +117,7 @@ def test_an_edge_mask_scales_the_messages():
     set_masks(conv, data.edge_weight, data.edge_index, apply_sigmoid=False)
     torch.testing.assert_close(conv(*args(data)), expected)
     clear_masks(conv)
-    assert "torsor_pyg::transport" in ops_called(lambda: conv(*args(data)))
+    assert runs_a_kernel(lambda: conv(*args(data)))
 
 
 def test_the_explainer_finds_the_edges_into_a_node():
@@ -242,7 +242,7 @@ def test_copies_give_the_same_output_and_stay_fused(group, irreps):
     loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     for other in (loaded, copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
         assert torch.equal(other(*args(data)), net(*args(data)))
-        assert "torsor_pyg::transport" in ops_called(lambda other=other: other(*args(data)))
+        assert runs_a_kernel(lambda other=other: other(*args(data)))
 
 
 def test_no_constant_stays_on_the_cpu():

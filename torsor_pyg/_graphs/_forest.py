@@ -9,8 +9,10 @@ from torch import Tensor
 
 from .._precision import matmul
 from ..groups import Group
-from ..ops import can_read, check_indices, empty, is_free_to_read, require
+from ..ops import can_read, check_indices, empty, is_free_to_read, require, serves_any_size
 from ._tensors import CHUNK, in_chunks, plain_index
+
+_MOST_NODES = 2**31
 
 
 class Forest(NamedTuple):
@@ -35,7 +37,9 @@ class Forest(NamedTuple):
 def spanning_forest(edge_index: Tensor, num_nodes: int, batch: Tensor | None = None) -> Forest:
     """With ``batch``, raise unless the components are exactly its graphs."""
     found = _search(plain_index(edge_index).cpu(), num_nodes, None if batch is None else batch.cpu())
-    height = int(found[2].max()) if num_nodes and can_read(found) else num_nodes
+    height = _MOST_NODES if serves_any_size() else num_nodes
+    if can_read(found) and num_nodes:
+        height = int(found[2].max())
     root, parent, depth, edge = found.to(edge_index.device).unbind()
     return Forest(root, parent, depth, edge, height)
 

@@ -12,6 +12,6 @@ from ._layer import Layer, LayerGraph, Path, convolve, runs_layers, sort_for_lay
 from ._layout import pack, unpack
 from ._nearest import nearest
 from ._require import require
-from ._runtime import can_read, empty, full_precision, is_free_to_read
+from ._runtime import can_read, empty, full_precision, is_free_to_read, serves_any_size
 from ._sums import add_up, softmax, take
 from ._transport import edge_sum, transport, transport_packed

@@ -98,10 +98,11 @@ def can_fuse(x: Tensor) -> bool:
     """Whether the operators can compute with tensors like ``x``.
 
     They have no forward-mode rule, and torch answers such a request with zero tangents rather than an error. So they
-    stand aside under `torch.func` and forward-mode AD.
+    stand aside under `torch.func` and forward-mode AD. `torch.jit.trace` would fix their numbers of nodes.
     """
     backend = backend_for(x)
-    return backend is not None and x.dtype in backend.dtypes and not in_forward_ad() and not in_func_transform()
+    stands_aside = in_forward_ad() or in_func_transform() or torch.jit.is_tracing()
+    return backend is not None and x.dtype in backend.dtypes and not stands_aside
 
 
 def prefers_packed(x: Tensor) -> bool:

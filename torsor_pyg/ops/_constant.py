@@ -65,10 +65,12 @@ class Constant:
 
     def on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """The table on that device, in that dtype."""
+        if torch.jit.is_tracing():  # A kept copy would make a second trace differ from the first.
+            return torch.from_numpy(self._array).to(device, dtype)
         if not torch.compiler.is_compiling():
             return self._kept(device, dtype)
         if torch.compiler.is_exporting():  # The program must carry its own values.
-            return torch.from_numpy(self._array).to(dtype).to(device)
+            return torch.tensor(_values(self.name), dtype=dtype, device=device)
         _copy_ahead(self.name, device, dtype)
         return _constant(self.name, device, dtype)
 

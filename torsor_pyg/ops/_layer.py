@@ -1,4 +1,4 @@
-"""A whole convolution as one step of autograd: transport, K, the root term and the bias, with no trip to memory between.
+"""A whole convolution as one step of autograd: transport, K, the root term and the bias, all within the cache.
 
 It runs eagerly on the CPU, and is no operator of torch's. Whatever traces a layer, or needs a gradient to the edges,
 gets the same result from `transport` and matrix products.
@@ -115,7 +115,7 @@ def runs_layers(x: Tensor) -> bool:
 
 
 def sort_for_layer(edge_index: Tensor, sender: int, num_nodes: int) -> Edges | None:
-    """`Edges.sort` with no dispatch, for int64 on the CPU whose row ``sender`` sends. None if a node is out of range."""
+    """`Edges.sort` with no dispatch, for int64 whose row ``sender`` sends. None if a node is out of range."""
     return _back_end().sort(edge_index, sender, num_nodes, torch.is_grad_enabled())
 
 

@@ -23,7 +23,13 @@ FEW_EDGES = 8192
 
 def can_read(x: Tensor) -> bool:
     """Whether Python may branch on the values of tensors like ``x``."""
-    return not (torch.compiler.is_compiling() or in_func_transform() or x.is_meta or active_fake_mode() is not None)
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not (is_traced or in_func_transform() or x.is_meta or active_fake_mode() is not None)
+
+
+def serves_any_size() -> bool:
+    """Whether a program is being recorded for graphs of any size, so that Python may not branch on a size."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
 def is_free_to_read(x: Tensor) -> bool:

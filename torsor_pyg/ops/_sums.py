@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ._runtime import FEW_EDGES, HUB, PIECE, is_free_to_read
+from ._runtime import FEW_EDGES, HUB, PIECE, is_free_to_read, serves_any_size
 
 _PRIME = 65_521
 
@@ -19,7 +19,7 @@ def add_up(values: Tensor, index: Tensor, count: int) -> Tensor:
     if not _may_drift(values, index):
         return scatter(values, index, 0, count, "sum")
     wide = _widest(values)
-    if values.dim() == 1 and wide != values.dtype:
+    if _is_summed_wide(values):
         return scatter(values.to(wide), index, 0, count, "sum").to(values.dtype)
     spare = _spare_rows(index, count)
     sums = scatter(values, spare.row, 0, count + spare.owner.size(0), "sum").to(wide)
@@ -28,10 +28,11 @@ def add_up(values: Tensor, index: Tensor, count: int) -> Tensor:
 
 def take(x: Tensor, index: Tensor) -> Tensor:
     """``x[index]``, whose backward pass is `add_up`'s sum."""
-    if not torch.is_grad_enabled() or not _may_drift(x, index):
+    may_learn = torch.is_grad_enabled() or torch.jit.is_tracing()  # A trace is checked against one with no gradients.
+    if not may_learn or not _may_drift(x, index):
         return x.index_select(0, index)
     wide = _widest(x)
-    if x.dim() == 1 and wide != x.dtype:
+    if _is_summed_wide(x):
         return x.to(wide).index_select(0, index).to(x.dtype)
     spare = _spare_rows(index, x.size(0))
     copies = x.to(wide).index_select(0, spare.owner).to(x.dtype)
@@ -72,9 +73,16 @@ def _spare_rows(index: Tensor, count: int) -> _SpareRows:
 
 
 def _may_drift(values: Tensor, index: Tensor) -> bool:
-    if index.size(0) <= FEW_EDGES or values.dtype == torch.float64 or not values.is_floating_point():
+    if values.dtype == torch.float64 or not values.is_floating_point():
+        return False
+    if not serves_any_size() and index.size(0) <= FEW_EDGES:
         return False
     return values.dim() == 1 or not is_free_to_read(index) or bool(index.bincount().max() >= HUB)
+
+
+def _is_summed_wide(values: Tensor) -> bool:
+    """Whether to sum in float64 throughout. A recorded program could not size its spare rows."""
+    return (values.dim() == 1 or serves_any_size()) and _widest(values) != values.dtype
 
 
 def _widest(x: Tensor) -> torch.dtype:

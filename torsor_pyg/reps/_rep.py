@@ -115,7 +115,8 @@ class Rep:
         """The inverse of `split`: flat features ``[..., dim]`` from ``[..., channels, block.dim]`` for each term."""
         parts = list(parts)
         expected = [[channels, block.dim] for channels, block in self._terms]
-        if [list(part.shape[-2:]) for part in parts] != expected or len({part.shape[:-2] for part in parts}) > 1:
+        has_shapes = [list(part.shape[-2:]) for part in parts] == expected
+        if not has_shapes or any(part.shape[:-2] != parts[0].shape[:-2] for part in parts):
             raise ValueError(
                 f"The type '{self}' needs a part for each term, with the same rows and then the shapes {expected}. Got "
                 f"{[list(part.shape) for part in parts]}. Join them with the type that they now have."

@@ -69,7 +69,7 @@ def make_table(blocks: Sequence[Block], g: Tensor) -> Table:
 
 
 def wigner_recipe(terms: Sequence[tuple[int, Block]]) -> tuple[list[int], list[int], list[int]] | None:
-    """The layout of a type's action, and the arguments of the `wigner_table` that it reads, if it reads nothing else."""
+    """A type's layout, and the arguments of the `wigner_table` that it reads, if it reads nothing else."""
     blocks = list(dict.fromkeys(block for _, block in terms if not block.trivial))
     wigners = [block for block in blocks if isinstance(block, Wigner) and block.degree > 0]
     if not wigners or len(wigners) < len(blocks):

@@ -88,7 +88,11 @@ class TorsorConv(Convolution):
         Returns:
             Shape ``[N, dim_out]``, a row for each receiving node.
         """
-        if size is None and not kwargs and (out := self._whole.run(self, x, edge_index, edge_psi, edge_weight)) is not None:
+        if (
+            size is None
+            and not kwargs
+            and (out := self._whole.run(self, x, edge_index, edge_psi, edge_weight)) is not None
+        ):
             return out
         if unused := [key for key in kwargs if not {key, f"{key}_i", f"{key}_j"} & message_arguments(self)]:
             raise ValueError(f"{type(self).__name__} takes no {unused[0]}. Override message() to use more inputs.")

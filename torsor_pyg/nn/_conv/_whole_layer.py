@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...ops import Action, Layer, LayerGraph, convolve, runs_layers, sort_for_layer, unpack
+from ...reps import Rep
 from ...reps._internal import action_of, wigner_recipe
 from .._edges import PreparedGraph, mean_shares
 from .._node import Intertwiners, pack
@@ -29,9 +30,8 @@ class WholeLayer:
         self._wigner = wigner_recipe(self._rep.terms)
         self._narrows = 2 * conv.irreps_out.dim < self._rep.dim
         spaces = conv.lin_maps, conv.root_maps, None if conv.bias is None else conv._bias_maps
-        shapes = ([(channels, block.dim) for channels, block in rep.terms] for rep in (self._rep, conv.irreps_out))
         paths = [[] if space is None else space.for_kernel() for space in spaces]
-        self._layer = Layer(*shapes, paths, _Mix(*spaces))  # type: ignore[call-arg]
+        self._layer = Layer(_shapes(self._rep), _shapes(conv.irreps_out), paths, _Mix(*spaces))
         self._sizes = [None if space is None else (sum(space.sizes),) for space in spaces]
         self._fits = self._layer.fits and conv.irreps_root == self._rep and (0,) not in self._sizes
 
@@ -41,8 +41,7 @@ class WholeLayer:
             return None
         if not conv._is_unchanged() or conv.decomposed_layers != 1:
             return None
-        lin, root = conv._built
-        weights = lin.weight, None if root is None else root.weight, conv.bias
+        weights = [*(None if lin is None else lin.weight for lin in conv._built), conv.bias]
         for weight, size in zip(weights, self._sizes, strict=True):
             if not (size is None if weight is None else _is_dense(weight, x.dtype) and weight.shape == size):
                 return None
@@ -125,11 +124,15 @@ class _Mix:
         return unpack(parts)
 
 
+def _shapes(rep: Rep) -> list[tuple[int, int]]:
+    return [(channels, block.dim) for channels, block in rep.terms]
+
+
 def _is_plain(tensor: Any) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu and tensor.layout == torch.strided
 
 
-def _is_dense(weight: Tensor, dtype: torch.dtype) -> bool:
+def _is_dense(weight: Any, dtype: torch.dtype) -> bool:
     return _is_plain(weight) and weight.dtype == dtype and weight.is_contiguous()
 
 
@@ -141,4 +144,5 @@ def _is_fixed(values: Any, shape: tuple[int, ...]) -> bool:
 
 
 def _contiguous(action: Action) -> Action:
-    return Action(*(None if table is None else table.contiguous() for table in action[:3]), *action[3:])  # type: ignore[arg-type]
+    matrices, element, sources = (None if table is None else table.contiguous() for table in action[:3])
+    return Action(matrices, element, sources, action.layout, action.transposed)

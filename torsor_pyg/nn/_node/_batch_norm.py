@@ -1,5 +1,7 @@
 """Batch normalisation from statistics that no gauge can change."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -40,7 +42,8 @@ class BatchNorm(NodeModule):
                 torch.nn.init.constant_(tensor, value)
 
     def _forward(self, parts: list[Tensor]) -> Tensor:
-        dtype, rows = parts[0].dtype, parts[0].shape[:-2].numel()
+        dtype = parts[0].dtype
+        rows = math.prod(parts[0].shape[:-2])  # Unlike numel(), this leaves the number of nodes open in an export.
         measure = self.training and rows > 0
         if measure and rows == 1 and any(self._scalars):
             raise ValueError("BatchNorm needs more than one row to train on. Use a larger batch, or call eval().")

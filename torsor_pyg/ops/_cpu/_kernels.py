@@ -173,7 +173,9 @@ class _Walk(Carrier):
 
     def __init__(self, shape: Shape, *types: ir.Type) -> None:
         reals = REAL[shape.itemsize].as_pointer()
-        k = Kernel(*types, reals, INDICES if shape.kind == Kind.PERMUTATION else reals, I64, I64.as_pointer(), INDICES, I64)
+        k = Kernel(
+            *types, reals, INDICES if shape.kind == Kind.PERMUTATION else reals, I64, I64.as_pointer(), INDICES, I64
+        )
         *self.arguments, x, blocks, stride, elements, self.links, count = k.arguments
         self.final = k.sub(count, I64(1))
         super().__init__(k, shape, x, blocks, stride, elements, shape.dim * shape.channels)

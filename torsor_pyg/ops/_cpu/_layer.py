@@ -42,14 +42,24 @@ def sort(edge_index: Tensor, sender: int, nodes: int, back: bool) -> Edges | Non
     row_step, edge_step = edge_index.stride()
     rows = edge_index.data_ptr(), edge_index.data_ptr() + 8 * row_step
     is_out_of_range = array.array("i", [0])
-    slots = [0, 0, *addresses, rows[sender], rows[1 - sender], edge_step, count, nodes, is_out_of_range.buffer_info()[0]]
+    slots = [
+        0,
+        0,
+        *addresses,
+        rows[sender],
+        rows[1 - sender],
+        edge_step,
+        count,
+        nodes,
+        is_out_of_range.buffer_info()[0],
+    ]
     is_large = count_threads(8 * count) > 1
     _sorting(is_large).run(slots, Team(1, (0, 1 + back)))
     if is_large:
         launch([(sort_kernel(), *addresses[2:], *addresses[:2], count, nodes + 1, nodes + 1)], 1 + back, 8 * count)
     if is_out_of_range[0]:
         return None
-    return Edges(*parts) if back else Edges(*parts[:4], None, None)
+    return Edges(*parts) if back else Edges(*parts)._replace(back_pointer=None, back_links=None)
 
 
 @functools.cache

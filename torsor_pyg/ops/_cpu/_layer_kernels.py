@@ -85,7 +85,9 @@ def gather_kernel(
                     weight = k.splat(k.load(k.at(weights, edge)), vector) if weighted else None
                     before = [k.load(total) for total in totals]
                     read = functools.partial(_read_tile, carriers[tile.place], tile, sender)
-                    after = carriers[tile.place].turn(sender, row, I64(tile.top), I64(tile.column), before, weight, read)
+                    after = carriers[tile.place].turn(
+                        sender, row, I64(tile.top), I64(tile.column), before, weight, read
+                    )
                     for total, value in zip(totals, after, strict=True):
                         k.store(value, total)
             for tile, totals in zip(tiles, sums, strict=True):

@@ -1,6 +1,7 @@
 """The programs of a whole layer: which kernels run on a chunk of nodes, in which order, and on what."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Variant(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """Packed features: the chunk's first row, the numbers from one row to the next, and each term's channels and dim."""
+    """Packed features: the chunk's first row, the distance between rows, and each term's channels and dim."""
 
     start: At
     pitch: int
@@ -83,7 +84,7 @@ class Plan:
         for which, paths in enumerate(layer.maps):
             for path in paths:
                 self._starts[which].append(self.size)
-                self.size += _round_up(np.prod(layer.matrix_shape(which, path)), LINE // itemsize)
+                self.size += _round_up(math.prod(layer.matrix_shape(which, path)), LINE // itemsize)
         self._entries = {which: self._list_entries(which) for which, paths in enumerate(layer.maps) if paths}
 
     @functools.cached_property
@@ -215,7 +216,18 @@ class Plan:
         """Add the transposed map of the output's tile to the rows."""
         pitch = self._tile_out.pitch
         return [
-            (self._product(height), source, rows.pitch, target, pitch, 1, At(MATRICES, matrix), height, At(COUNT), width)
+            (
+                self._product(height),
+                source,
+                rows.pitch,
+                target,
+                pitch,
+                1,
+                At(MATRICES, matrix),
+                height,
+                At(COUNT),
+                width,
+            )
             for source, target, matrix, height, width in self._products(which, rows)
         ]
 
@@ -228,7 +240,9 @@ class Plan:
         for which, rows in ((_K, self._carried), (_ROOT, self._tile_in), (_BIAS, self._ones)):
             for source, target, matrix, height, width in self._products(which, rows):
                 total = At(PIECE, matrix)
-                steps.append((self._product(width), total, width, source, 1, rows.pitch, target, pitch, height, At(COUNT)))
+                steps.append(
+                    (self._product(width), total, width, source, 1, rows.pitch, target, pitch, height, At(COUNT))
+                )
         return steps
 
     def _product(self, columns: int) -> int:
@@ -245,4 +259,4 @@ def _pitch(width: int, itemsize: int) -> int:
 
 
 def _round_up(count: int, unit: int) -> int:
-    return int(-(-count // unit) * unit)
+    return -(-count // unit) * unit
