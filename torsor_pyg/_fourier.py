@@ -6,6 +6,8 @@ sum of those products. So turning the coefficients by h gives the function g ↦
 
 import functools
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +20,17 @@ MAX_DEGREE = 8
 _SEARCH_POINTS = 4608
 _PEAK_SPACING = math.radians(35)
 _LONGEST_STEP = 0.2
+_STEPS = 10
 _CHUNK = 256
+_NEAR = math.radians(15)
+_ROUGHLY = math.radians(20)
+_MASS_POINTS = 36864
+_MASS_CHUNK = 128
+_MOST_PEAKS = 32  # A box-like object has 24, and the grid is too coarse to tell which is highest.
+_SHELLS = 16
+_DIRECTIONS = 128
+_NEGLIGIBLE = 1e-10
+_NOT_FINITE = "Some coefficients are not finite, so they have no peak. The training may have diverged."
 
 
 def fourier_type(degree: int) -> str:
@@ -97,7 +109,7 @@ def grid_basis(points: int, degree: int) -> np.ndarray:
     return fourier_basis(torch.from_numpy(rotation_grid(points)), degree).numpy()
 
 
-def rotation_peaks(coefficients: Tensor, count: int = 8, steps: int = 10) -> Tensor:
+def rotation_peaks(coefficients: Tensor, count: int = 8, steps: int = _STEPS) -> Tensor:
     """Each function's local maxima, highest first, ``[N, count, 3, 3]``. One that has fewer repeats some.
 
     The result is in float64 on the CPU, and has no gradient. Fewer ``steps`` of the climb leave it rough.
@@ -105,7 +117,7 @@ def rotation_peaks(coefficients: Tensor, count: int = 8, steps: int = 10) -> Ten
     coefficients = coefficients.detach().cpu().double()
     degree = fourier_degree(coefficients)
     if not coefficients.isfinite().all():
-        raise ValueError("Some coefficients are not finite, so they have no peak. The training may have diverged.")
+        raise ValueError(_NOT_FINITE)
     peaks = [coefficients.new_zeros(0, count, 3, 3)]
     for chunk in coefficients.split(_CHUNK) if len(coefficients) else ():
         repeated = chunk.repeat_interleave(count, 0)
@@ -116,16 +128,22 @@ def rotation_peaks(coefficients: Tensor, count: int = 8, steps: int = 10) -> Ten
     return torch.cat(peaks)
 
 
-def _starts(coefficients: Tensor, count: int) -> Tensor:
-    """The grid's highest points that lie apart."""
+def _starts(coefficients: Tensor, count: int, least: float | None = None) -> Tensor:
+    """The grid's highest points that lie apart. The first stands in for those below ``least`` times its height."""
     grid = torch.from_numpy(rotation_grid(_SEARCH_POINTS))
     values = coefficients @ torch.from_numpy(grid_basis(_SEARCH_POINTS, fourier_degree(coefficients))).T
+    if least is not None:
+        values.masked_fill_(values < least * values.amax(1, keepdim=True), -math.inf)
+    first = values.argmax(1)
     starts = []
     for _ in range(count):
-        best = grid[values.argmax(1)]
+        heights, places = values.max(1)
+        if least is not None and heights.isinf().all():
+            break
+        best = grid[places.where(heights.isfinite(), first)]
         starts.append(best)
         traces = best.flatten(1) @ grid.flatten(1).T
-        values = values.masked_fill(traces > 1 + 2 * math.cos(_PEAK_SPACING), -math.inf)
+        values.masked_fill_(traces > 1 + 2 * math.cos(_PEAK_SPACING), -math.inf)
     return torch.stack(starts, 1)
 
 
@@ -158,3 +176,96 @@ def _derivatives(degree: int) -> tuple[np.ndarray, np.ndarray]:
         first.append(generators.mT.flatten(1))
         second.append((products + products.mT).flatten(2).flatten(0, 1) / 2)
     return torch.cat(first, 1).numpy(), torch.cat(second, 1).numpy()
+
+
+class Belief(NamedTuple):
+    """A density as weighted rotations, in float64: its highest ``peak``, times each of the ``offsets``."""
+
+    peak: Tensor
+    offsets: Tensor
+    weights: Tensor
+
+    def near(self, rotation: Tensor) -> float:
+        """The probability of being within 15° of that rotation."""
+        traces = self.offsets.flatten(1) @ (self.peak.T @ rotation).flatten()
+        return min(float(self.weights[traces > 1 + 2 * math.cos(_NEAR)].sum()), 1.0)
+
+    def near_axis(self, direction: Tensor, axis: Tensor) -> float:
+        """The probability of taking that axis to within 15° of that direction."""
+        cosines = self.offsets.flatten(1) @ (self.peak.T @ direction).outer(axis).flatten()
+        return min(float(self.weights[cosines > math.cos(_NEAR)].sum()), 1.0)
+
+
+def beliefs(coefficients: Tensor) -> Iterator[Belief]:
+    """Each row's function, read as a log-density.
+
+    A sharp peak slips between the points of any grid, or falls on one and takes too much. So each high peak gets a
+    ball of points of its own, which crowd towards its top, and the grid weighs only what lies outside those.
+    """
+    degree = fourier_degree(coefficients)
+    grid = torch.from_numpy(rotation_grid(_MASS_POINTS))
+    ball, log_volumes, ball_basis = map(torch.from_numpy, _ball(degree))
+    for chunk in coefficients.detach().cpu().double().split(_MASS_CHUNK) if len(coefficients) else ():
+        peaks = _high_peaks(chunk)[0][:, 0]
+        centred = recentre(chunk, peaks)  # From here on, no gauge can change anything.
+        high, chosen = _high_peaks(centred)
+        in_balls = recentre(centred[chosen.nonzero()[:, 0]], high[chosen]) @ ball_basis.T + log_volumes
+        on_grid = centred @ torch.from_numpy(grid_basis(_MASS_POINTS, degree)).T - math.log(len(grid))
+        counts = chosen.sum(1).tolist()
+        rows = zip(peaks, high[chosen].split(counts), in_balls.split(counts), on_grid, strict=True)
+        for peak, centres, inside, outside in rows:
+            kept = outside > inside.max() + math.log(_NEGLIGIBLE)
+            points = grid[kept]
+            is_outside = (points.flatten(1) @ centres.flatten(1).T).amax(1) <= 1 + 2 * math.cos(_NEAR)
+            offsets = torch.cat([(centres[:, None] @ ball).flatten(0, 1), points[is_outside]])
+            yield Belief(peak, offsets, torch.cat([inside.flatten(), outside[kept][is_outside]]).softmax(0))
+
+
+def axis_probabilities(coefficients: Tensor, rotation: Tensor, axis: Tensor) -> Tensor:
+    """Roughly, each row's probability of taking an axis to within 20° of where the rotation does."""
+    grid = torch.from_numpy(rotation_grid(_SEARCH_POINTS))
+    basis = torch.from_numpy(grid_basis(_SEARCH_POINTS, fourier_degree(coefficients)))
+    values = recentre(coefficients, rotation.expand(len(coefficients), 3, 3)) @ basis.T
+    return values.softmax(1)[:, grid @ axis @ axis > math.cos(_ROUGHLY)].sum(1)
+
+
+def _high_peaks(coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    """Each function's high peaks, highest first, with a mask of those whose balls meet no higher one's.
+
+    A peak of under half the full height is either broad or negligible, and is not looked for.
+    """
+    if not coefficients.isfinite().all():
+        raise ValueError(_NOT_FINITE)
+    degree = fourier_degree(coefficients)
+    peaks = _starts(coefficients, _MOST_PEAKS, least=0.5)
+    chosen = torch.ones(peaks.shape[:2], dtype=torch.bool)
+    chosen[:, 1:] = (peaks[:, 1:] != peaks[:, :1]).flatten(2).any(2)
+    repeated = coefficients[chosen.nonzero()[:, 0]]
+    peaks[chosen] = _climb(repeated, peaks[chosen], _STEPS)
+    heights = coefficients.new_full(chosen.shape, -math.inf)
+    heights[chosen] = (repeated * fourier_basis(peaks[chosen], degree)).sum(1)
+    order = heights.argsort(dim=1, descending=True, stable=True)
+    peaks = peaks.take_along_dim(order[..., None, None], 1)
+    chosen = chosen.take_along_dim(order, 1)
+
+    meets = peaks.flatten(2) @ peaks.flatten(2).mT > 1 + 2 * math.cos(2 * _NEAR)
+    for number in range(1, peaks.size(1)):
+        chosen[:, number] &= ~(meets[:, number, :number] & chosen[:, :number]).any(1)
+    return peaks, chosen
+
+
+@functools.cache
+def _ball(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rotations within 15° of the identity, the log of each one's share of all rotations, and `fourier_basis` there."""
+    nodes, weights = np.polynomial.legendre.leggauss(_SHELLS)
+    root = (nodes + 1) / 2
+    angles = _NEAR * root**2
+    volumes = weights * _NEAR * root * 2 * np.sin(angles / 2) ** 2 / np.pi
+
+    number = np.arange(_DIRECTIONS)
+    height = 1 - (2 * number + 1) / _DIRECTIONS
+    around = np.sqrt(1 - height**2) * np.exp(1j * np.pi * (3 - math.sqrt(5)) * number)
+    directions = np.stack([around.real, around.imag, height], 1)
+    rotations = Rotation.from_rotvec((angles[:, None, None] * directions).reshape(-1, 3)).as_matrix()
+    log_volumes = np.log(volumes / _DIRECTIONS).repeat(_DIRECTIONS)
+    return rotations, log_volumes, fourier_basis(torch.from_numpy(rotations), degree).numpy()

@@ -5,12 +5,13 @@ import torch
 from e3nn import o3
 from scipy.spatial.transform import Rotation
 
-from torsor_pyg._fourier import correlate, fourier_type, rotation_peaks
+from torsor_pyg._fourier import beliefs, correlate, fourier_type, rotation_peaks
 from torsor_pyg.groups import get_group
 from torsor_pyg.nn import RotationDensity, RotationDensityLoss
 from torsor_pyg.reps import Rep, wigner_d
 
 SO3 = get_group("SO3")
+Z = torch.tensor([0, 0, 1], dtype=torch.float64)
 IRREPS = Rep("2x0e+4x1o+6x2e+8x3o+10x4e")
 
 
@@ -61,6 +62,28 @@ def test_two_equal_peaks_share_the_confidence():
     rotation, confidence = RotationDensity.mode(torch.zeros(1, 164))
     near = math.radians(15)
     assert rotation.isfinite().all() and float(confidence) == pytest.approx((near - math.sin(near)) / math.pi, rel=0.3)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.parametrize("sharpness", [20, 300, 1e4, 1e7])
+def test_equal_peaks_share_it_equally_however_sharp_and_agree_on_their_axis(count, sharpness, float64):
+    turns = torch.tensor(Rotation.create_group(f"C{count}").as_matrix())
+    truth = SO3.sample(1)
+    coefficients = sharpness * bump(truth @ turns).sum(0, keepdim=True)
+    assert float(RotationDensity.mode(coefficients)[1]) == pytest.approx(1 / count, abs=0.005)
+    (belief,) = beliefs(coefficients)
+    assert belief.near_axis(truth[0, :, 2], Z) > 0.99 and belief.near_axis(-truth[0, :, 2], Z) < 0.001
+
+
+def test_the_confidence_agrees_with_random_rotations(float64):
+    truth, rotations = SO3.sample(2), SO3.sample(40_000)
+    coefficients = 0.25 * bump(truth[:1]) + 0.22 * bump(truth[1:])
+    weights = (bump(rotations) @ coefficients[0]).softmax(0)
+    (belief,) = beliefs(coefficients)
+    angles = torch.tensor(Rotation.from_matrix(belief.peak.T @ rotations).magnitude()).rad2deg()
+    tilts = (rotations[:, :, 2] @ belief.peak[:, 2]).arccos().rad2deg()
+    assert belief.near(belief.peak) == pytest.approx(float(weights[angles < 15].sum()), abs=0.06)
+    assert belief.near_axis(belief.peak[:, 2], Z) == pytest.approx(float(weights[tilts < 15].sum()), abs=0.06)
 
 
 def test_the_highest_of_a_cubes_24_peaks_is_found_in_any_gauge():

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ..._fourier import MAX_DEGREE, fourier_degree, fourier_type, grid_basis, recentre, rotation_grid, rotation_peaks
+from ..._fourier import MAX_DEGREE, beliefs, fourier_degree, fourier_type, grid_basis, recentre
 from ..._graphs import Checker, check_frames
 from ..._options import check_count, choose
 from ..._precision import matmul, working_precision
@@ -17,11 +17,7 @@ from .._node import Linear
 
 Reduction = Literal["mean", "none"]
 
-_NEAR = math.radians(15)
 _LOSS_POINTS = 4608
-_MASS_POINTS = 36864
-_STARTS = 32  # A box-like object has 24 peaks, and the grid is too coarse to tell which is highest.
-_CHUNK = 128
 
 
 class RotationDensity(nn.Module):
@@ -66,15 +62,15 @@ class RotationDensity(nn.Module):
     def mode(coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """The likeliest rotations, ``[N, 3, 3]``, and the probability that the truth is within 15° of each, ``[N]``.
 
-        They have no gradient. Where several peaks are equally high, the rotation is any one of them.
+        They have no gradient. Where several peaks are equally high, the rotation is any one of them, and they share
+        the probability equally.
         """
-        rotations = rotation_peaks(coefficients, _STARTS)[:, 0]
-        near = torch.from_numpy(rotation_grid(_MASS_POINTS).trace(axis1=1, axis2=2) > 1 + 2 * math.cos(_NEAR))
-        basis = torch.from_numpy(grid_basis(_MASS_POINTS, fourier_degree(coefficients)))
-        centred = recentre(coefficients.detach().cpu().double(), rotations)
-        mass = torch.cat([(chunk @ basis.T).softmax(1)[:, near].sum(1) for chunk in centred.split(_CHUNK)])
-        dtype, device = coefficients.dtype, coefficients.device
-        return rotations.to(dtype).to(device), mass.clamp_max(1).to(dtype).to(device)
+        rotations = torch.empty(len(coefficients), 3, 3, dtype=coefficients.dtype)
+        masses = torch.empty(len(coefficients), dtype=coefficients.dtype)
+        for row, belief in enumerate(beliefs(coefficients)):
+            rotations[row] = belief.peak
+            masses[row] = belief.near(belief.peak)
+        return rotations.to(coefficients.device), masses.to(coefficients.device)
 
 
 class RotationDensityLoss(nn.Module):
