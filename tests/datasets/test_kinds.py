@@ -77,7 +77,7 @@ def folders(shapes, tmp_path_factory):
     return root
 
 
-MESHES = {"num_views": 12, "mode": "depth", "rig": "random", "rotated": True, "seed": 0}
+MESHES = {"num_views": 12, "mode": "depth", "rig": "random", "rotated": True, "seed": 0, "up": "z"}
 RING = {"rig": "ring", "direction": "clockwise"}
 PICTURES = {"mode": "rgb", "masks": True, "elevation": None}
 PHOTOS = PICTURES | {"num_views": 12, "unposed": True, "angles": None, "direction": None, "saw_masks": "all"}

@@ -150,7 +150,7 @@ def test_the_first_releases_index_grows(tmp_path):
     old = index.descriptors
     index.add(V1 / "query.off")
     index.save(path := tmp_path / "a.index")
-    assert torch.load(path)["version"] == 2 and torch.equal(Index.load(path).descriptors[:-1], old)
+    assert torch.load(path)["version"] == 3 and torch.equal(Index.load(path).descriptors[:-1], old)
     assert Index.load(path).search(V1 / "query.off", 1) == {V1 / "query.off": {V1 / "query.off": pytest.approx(1)}}
 
 

@@ -41,7 +41,7 @@ def test_ties_score_chance_whatever_the_order():
 def test_a_checkpoint_round_trips_with_weights_only(build, shapes, tmp_path):
     model, dataset = build(), MeshMultiView(shapes, False, 3)
     Checkpoint(model, dataset.classes, {"num_views": 3}).save(tmp_path / "model.pt")
-    assert torch.load(tmp_path / "model.pt", weights_only=True)["version"] == 1
+    assert torch.load(tmp_path / "model.pt", weights_only=True)["version"] == 2
     loaded = Checkpoint.load(tmp_path)
     assert evaluate(loaded.model, loaded.test_split(shapes)) == evaluate(model, dataset)
     assert model.training and torch.equal(loaded.model(dataset[0]).logits, model.eval()(dataset[0]).logits)
@@ -63,7 +63,7 @@ def test_other_files_are_refused_and_run_no_code(tmp_path):
     Checkpoint(MVCNN(2), ["a", "b"], {}).save(path)
     content, whole = torch.load(path), path.read_bytes()
     for write, message in (
-        (lambda: torch.save({**content, "version": 2}, path), "Upgrade"),
+        (lambda: torch.save({**content, "version": 3}, path), "Upgrade"),
         (lambda: torch.save({**content, "views": Trap(tmp_path / "ran")}, path), "not a torsor_pyg checkpoint"),
         (lambda: torch.save(content["state_dict"], path), "not a torsor_pyg checkpoint"),
         (lambda: path.write_bytes(whole[:5000]), "damaged"),

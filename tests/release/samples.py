@@ -22,7 +22,7 @@ SMALL = {"hidden_channels": 8, "num_layers": 1, "views": 4, "stored_views": 8, "
 
 def answers(folder):
     """What the stored models say of the stored queries."""
-    (orientation,) = orient(Checkpoint.load(folder / "upright"), layers.QUERY).values()
+    (orientation,) = orient(Checkpoint.load(folder / "upright"), layers.QUERY, level=False).values()
     (matches,) = Index.load(folder / "shapes.index").search(layers.QUERY).values()
     (classes,) = Checkpoint.load(folder / "photos.pt").predict(folder / "query.png").values()
     return {

@@ -51,7 +51,10 @@ def test_the_first_releases_index_gives_the_same_matches():
 
 def test_the_second_releases_models_and_index_give_the_same_answers(capsys):
     found = samples.answers(V2)
-    for name, expected in json.loads((V2 / "expected.json").read_text()).items():
+    stored = json.loads((V2 / "expected.json").read_text())
+    # That release gave the density's own confidence, which the views' disagreement can now only lower.
+    assert -0.02 < stored["orientation"].pop() - found["orientation"].pop() < 0.2
+    for name, expected in stored.items():
         assert found[name] == pytest.approx(expected, abs=2e-3), name
     assert cli.main(["info", str(V2 / "upright")]) == 0 and "surest_half" in capsys.readouterr().out
 
@@ -69,7 +72,7 @@ def test_an_index_runs_no_code_and_a_newer_one_is_refused(tmp_path):
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    for change, cause in (({"version": 3}, "version 3.*Upgrade"), ({"paths": Trap()}, "not a torsor_pyg index")):
+    for change, cause in (({"version": 4}, "version 4.*Upgrade"), ({"paths": Trap()}, "not a torsor_pyg index")):
         torch.save(content | change, path)
         with pytest.raises(ValueError, match=cause):
             Index.load(path)

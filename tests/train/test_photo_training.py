@@ -182,7 +182,7 @@ def test_a_run_of_the_first_release_resumes_with_its_own_settings(photos, tmp_pa
     with monkeypatch.context() as patch:  # The run's own defaults outlast the migration.
         patch.setattr(Training, "on_train_epoch_start", interrupt)
         assert cli.main(command) == 130
-    assert json.loads(record.read_text())["version"] == 2
+    assert json.loads(record.read_text())["version"] == 3
     checkpoint = train(root, tmp_path / "run", *flags)
     assert (tmp_path / "run/metrics.csv").read_text().startswith(first)
     assert checkpoint.views["image_size"] == 32 and not checkpoint.views["masks"]

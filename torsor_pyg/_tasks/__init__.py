@@ -5,6 +5,7 @@ from ._base import Course, RunConfig, Share, Task, Trained, find_task, in_evalua
 from ._classification import Classification
 from ._config import TrainConfig
 from ._describe import Described, describe
+from ._familiar import Reading, readings, standing_features, topples
 from ._metrics import mean_average_precision
 from ._objects import Objects, Paths, each_path, refuse_unreadable, require_meshes
 from ._orientation import Orienting

@@ -104,6 +104,7 @@ class Course(NamedTuple):
         inputs: Plain values that say how files become the model's input. They are the checkpoint's ``views``.
         layout: Other plain values that must be the same on resuming.
         workers: Whether to make the batches ahead, in other processes.
+        finish: What is left to do to the trained model, before it is saved.
     """
 
     task: "Task"
@@ -116,6 +117,7 @@ class Course(NamedTuple):
     inputs: Mapping[str, Any] = {}
     layout: Any = None
     workers: bool = False
+    finish: Callable[[], None] | None = None
 
 
 class Task(nn.Module, ABC):

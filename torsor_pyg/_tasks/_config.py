@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from .._options import check_stretch
-from ..datasets._internal import Recipe, ViewOptions
+from ..datasets._internal import Recipe, Up, ViewOptions, to_z_up
 from ..models import Model, PretrainedEncoder
 from ..models._internal import CellModel, built_in_models, find_model, model_options
 from ._base import RunConfig, bad_counts
@@ -49,6 +49,7 @@ class TrainConfig(RunConfig):
         unposed: Use the pictures that have no pose, as views with no edges. Orientation always skips them.
         augmented_copies: How many copies of each training picture are kept, with other framing and colours.
         rotated: Turn each mesh by a random rotation.
+        up: The axis that is up in meshes whose format has no convention: see `MeshMultiView`.
         image_size: The images' height and width.
         mode: For meshes ``"depth"`` (the default), ``"shaded"`` or ``"both"``; for pictures ``"rgb"`` or ``"gray"``.
         neighbors: Join each view to that many nearest. The default is a complete graph.
@@ -90,6 +91,7 @@ class TrainConfig(RunConfig):
     unposed: bool = True
     augmented_copies: int = 1
     rotated: bool = True
+    up: Up | None = "z"
     image_size: int = 32
     mode: str | None = None
     neighbors: int | None = None
@@ -116,6 +118,7 @@ def view_conflicts(config: TrainConfig) -> Iterator[str]:
         if not isinstance(value := getattr(config, name), int | float) or not 0 <= value < math.inf:
             yield f"{name} must be a Python float of 0 or more, got {value!r}."
     check_stretch(config.stretch)
+    to_z_up(config.up)
     for name in ("orient", "labels", "masks", "unposed"):
         if not isinstance(value := getattr(config, name), bool):
             yield f"{name} must be True or False, got {value!r}."

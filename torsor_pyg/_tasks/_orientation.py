@@ -16,9 +16,10 @@ from ..models import Encoding, Model
 from ..models._internal import CellModel
 from ..nn import RotationDensity, RotationDensityLoss
 from ..reps import Rep
-from ._base import Share
+from ._base import Share, Trained
 from ._batches import RandomBatches
 from ._config import TrainConfig
+from ._familiar import Known, get_to_know
 from ._typed import NEAR_DEGREES, PooledFourier, first_rotations, percent, turning_type, within
 from ._view_task import ViewTask
 
@@ -38,6 +39,10 @@ class Pose(NamedTuple):
 
 
 class PoseHead(nn.Module):
+    """``known`` is no weight, so a checkpoint keeps it beside the ``state_dict``. Only `fit` sets it."""
+
+    known: Known | None = None
+
     def __init__(self, in_channels: int, irreps: Rep) -> None:
         super().__init__()
         self.describe = nn.BatchNorm1d(in_channels, affine=False)
@@ -78,6 +83,17 @@ class Orienting(ViewTask):
         return built
 
     @classmethod
+    def record(cls, trained: Trained) -> dict[str, Any]:
+        known = trained.model.head.known
+        return super().record(trained) | {"known": known and known._asdict()}
+
+    @classmethod
+    def rebuild(cls, content: Mapping[str, Any]) -> Model:
+        model: Any = super().rebuild(content)
+        model.head.known = Known(**content["known"]) if content.get("known") else None
+        return model
+
+    @classmethod
     def targets(cls, data: Data) -> Tensor:
         return first_rotations(data)
 
@@ -90,7 +106,7 @@ class Orienting(ViewTask):
     def summary(cls, scores: Mapping[str, float]) -> str:
         doubt = ". Do the files all stand the same way? If so, train for longer." * (scores["up"] < _HOPELESS_PERCENT)
         return (
-            f"z axis within {_UP_DEGREES}° {scores['up']:.1f}%, rotation within {NEAR_DEGREES}° "
+            f"up within {_UP_DEGREES}° {scores['up']:.1f}%, rotation within {NEAR_DEGREES}° "
             f"{scores['rotation']:.1f}% ({scores['surest_half']:.1f}% in the surest half){doubt}"
         )
 
@@ -100,6 +116,9 @@ class Orienting(ViewTask):
         self.asks_cells = config.cell_loss > 0 and isinstance(model, CellModel)
         if self.asks_cells:
             self.cell_places = nn.Linear(WIDTH, 6 * _BINS)
+
+    def finish(self, training: MultiView) -> None:
+        self.model.head.known = get_to_know(self.model, training)
 
     def batches(self, training: MultiView, share: Share) -> RandomBatches:
         batches = RandomBatches(training, self.config, share, balanced=False)

@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from .._cameras import assemble
 from .._fourier import fourier_type
 from ..models import Encoding, Model
 from ..nn import BatchNorm, RotationDensity
@@ -26,6 +27,16 @@ def first_rotations(data: Data) -> Tensor:
     """From each graph's file's axes to its first view's frame."""
     rotations = true_rotations(data)
     return rotations[data.ptr[:-1]] if "ptr" in data else rotations[:1]
+
+
+def some_views(data: Data, views: slice) -> Data:
+    """A complete graph of those views."""
+    part = assemble(true_rotations(data)[views], None, None, data.posed[views] if "posed" in data else None)
+    for key in ("image", "sensor_frame", "basis", "feature_map"):
+        if key in data:
+            part[key] = data[key][views]
+    part.y = data.y
+    return part
 
 
 def turning_type(model: Model) -> Rep | None:

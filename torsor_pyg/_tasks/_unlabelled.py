@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.data import Data
 
-from .._cameras import assemble
 from .._fourier import correlate, rotation_peaks
 from .._multiview import WIDTH, Addition, describer
 from .._precision import matmul, working_precision
@@ -24,7 +23,7 @@ from ._base import Share
 from ._batches import Draw, RandomBatches
 from ._config import TrainConfig
 from ._metrics import mean_average_precision
-from ._typed import FOURIER, NEAR_DEGREES, PooledFourier, first_rotations, percent, true_rotations, turning_type, within
+from ._typed import FOURIER, NEAR_DEGREES, PooledFourier, first_rotations, percent, some_views, turning_type, within
 from ._view_task import ViewTask
 
 _SET_VIEWS = 2
@@ -184,14 +183,4 @@ def _with_halves(data: Data) -> list[Data]:
     count = data.num_nodes
     if count < 2:
         raise ValueError("A model without labels is judged on two sets of an object's views. Give two or more.")
-    return [data, _some_views(data, slice(count // 2)), _some_views(data, slice(count // 2, None))]
-
-
-def _some_views(data: Data, views: slice) -> Data:
-    """A complete graph of those views."""
-    part = assemble(true_rotations(data)[views], None, None, data.posed[views] if "posed" in data else None)
-    for key in ("image", "sensor_frame", "basis", "feature_map"):
-        if key in data:
-            part[key] = data[key][views]
-    part.y = data.y
-    return part
+    return [data, some_views(data, slice(count // 2)), some_views(data, slice(count // 2, None))]

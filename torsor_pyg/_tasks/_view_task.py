@@ -1,5 +1,6 @@
 """What the tasks share that learn from the views of objects."""
 
+import functools
 import importlib.util
 import math
 import warnings
@@ -99,6 +100,7 @@ class ViewTask(Task):
             inputs=views,
             layout=[training.classes, training.labels.tolist()],
             workers=batches.store.device != share.device,  # They serve only a GPU that has no room for the views.
+            finish=functools.partial(task.finish, training),
         )
 
     @classmethod
@@ -125,7 +127,7 @@ class ViewTask(Task):
         except (TypeError, KeyError):
             raise ValueError(
                 "views takes the kind of object, and its dataset's num_views, rig, direction, rotated, seed, "
-                f"image_size, mode and neighbors. Got {trained.views}."
+                f"image_size, mode, neighbors and up. Got {trained.views}."
             ) from None
 
         # The library's encoder knows what it was built for, also where a subclass chose that.
@@ -217,6 +219,9 @@ class ViewTask(Task):
             sample = training.fixed_views(recipe_of(training).stored)[:: math.ceil(len(training) / _MOST_OBJECTS)]
             addition.calibrate(*_describe_views(model, sample, by_class=self.needs_classes))
             addition.limit(len(training))
+
+    def finish(self, training: MultiView) -> None:
+        """Note in the trained model what it needs to know of the training objects."""
 
     def batches(self, training: MultiView, share: Share) -> RandomBatches:
         """One process's share of the batches to train on."""

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from . import _commands
 from ._duplicates import add_duplicates_flags, duplicates
-from ._flags import DEVICE, OBJECTS, RUN, add_rows
+from ._flags import DEVICE, OBJECTS, RUN, add_rows, add_up
 from ._orient import add_orient_flags, orient
 from ._segment import segment
 from ._train_flags import CACHE, add_train_flags
@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("root", metavar="ROOT", nargs="?", help="the data, if not the folder that the run was trained on")
     add("--views", type=int, help="views of each object, if not as many as in the run")
     add("--plot", metavar="PICTURE", help="draw the confusion matrix")
+    add_up(add)
     add("--cache-dir", help=CACHE)
     add("--accelerator", help=DEVICE)
 
@@ -49,6 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("run", metavar="RUN", help=RUN)
     add("paths", metavar="PATH", nargs="+", help=OBJECTS)
     add("--top", type=int, help="how many classes to give for each object (default: 3)")
+    add_up(add)
     add_rows(add)
 
     add = command(_commands.retrieve).add_argument
@@ -61,6 +63,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--remove", metavar="PATH", nargs="+", action="extend", help="take objects, or folders of them, out of it")
     add("--align", action="store_true", help="give the rotation that lays the query on each match, for meshes")
     add("--plot", metavar="PICTURE", help="draw the queries and their matches as a contact sheet")
+    add_up(add)
     add_rows(add)
 
     add_orient_flags(command(orient).add_argument)
@@ -70,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("paths", metavar="PATH", nargs="+", help="meshes or point clouds, or folders with any number of them")
     add("--out", metavar="FOLDER", help="a new folder for PLY copies, with a colour and a label on each vertex")
     add("--plot", metavar="PICTURE", help="draw the first 12, coloured by part")
+    add_up(add, "each is drawn standing on its long axis")
     add_rows(add)
 
     add_duplicates_flags(command(duplicates).add_argument)

@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._files import Changed, user_path
 from .._options import check_count
 from ._output import drawer, print_rows, printable, short
+
+if TYPE_CHECKING:
+    from ..inference import Checkpoint
 
 
 def demo(out: str | None = None, seed: int = 0) -> None:
@@ -53,16 +56,16 @@ def evaluate(
     root: str | None = None,
     views: int | None = None,
     plot: str | None = None,
+    up: str | None = None,
     cache_dir: str | None = None,
     accelerator: str = "auto",
 ) -> None:
     """Measure a run on the test split: its accuracy and retrieval mAP, or its own task's metrics."""
     from .._tasks import Classification, ViewTask, task_of
-    from ..inference import Checkpoint
     from ..inference._internal import RunFolder
 
     draw = drawer(plot, "plot_confusion")
-    checkpoint = Checkpoint.load(run, device=accelerator)
+    checkpoint = _load(run, accelerator, up)
     task = task_of(checkpoint.model)
     if plot and task is not Classification:
         raise ValueError("--plot draws a confusion matrix, but this model names no classes. Leave it out.")
@@ -84,13 +87,17 @@ def evaluate(
 
 
 def predict(
-    run: str, paths: list[str], top: int = 3, form: str = "table", skip_bad: bool = False, accelerator: str = "auto"
+    run: str,
+    paths: list[str],
+    top: int = 3,
+    up: str | None = None,
+    form: str = "table",
+    skip_bad: bool = False,
+    accelerator: str = "auto",
 ) -> None:
     """Give the likeliest classes of objects, with their probabilities."""
-    from ..inference import Checkpoint
-
     check_count("--top", top)
-    checkpoint = Checkpoint.load(run, device=accelerator)
+    checkpoint = _load(run, accelerator, up)
     rows = [
         {"object": short(path), "rank": rank, "class": name, "probability": probability}
         for path, classes in checkpoint.predict(paths, progress=True, skip_bad=skip_bad).items()
@@ -109,6 +116,7 @@ def retrieve(
     remove: Sequence[str] = (),
     align: bool = False,
     plot: str | None = None,
+    up: str | None = None,
     form: str = "table",
     skip_bad: bool = False,
     accelerator: str = "auto",
@@ -129,8 +137,9 @@ def retrieve(
             options = {"progress": not rank, "skip_bad": skip_bad, "distributed": rank is not None}
             if folder is None:
                 index = inference.Index.load(model, device=device)
+                _check_index_up(index.checkpoint, up)
             else:
-                index = inference.Index.build(inference.Checkpoint.load(model, device=device), folder, **options)
+                index = inference.Index.build(_load(model, device, up), folder, **options)
             removed = index.remove(remove) if remove else []
             added = index.add(add, **options) if add else []
         if rank:
@@ -139,7 +148,7 @@ def retrieve(
         # Saving comes after all else that can fail, so that an error leaves the index as it was.
         found = index.search(queries, top, skip_bad=skip_bad) if queries else {}
         alignments = inference.align(index.checkpoint, found) if align else None
-        draw(found)
+        draw(found, up=up or index.checkpoint.views.get("up") or "z")
         try:
             if save_index:
                 index.save(save_index)
@@ -153,6 +162,28 @@ def retrieve(
     else:
         changes = f" ({len(added)} new or changed, {len(removed)} removed)" * bool(add or remove)
         print(f"Indexed {len(index.paths)} objects in {save_index}{changes}")
+
+
+def _load(run: str, device: str, up: str | None) -> "Checkpoint":
+    """The model, for files with that axis up. One that takes all files' axes as they are has no use for it."""
+    from .._tasks import require_meshes
+    from ..inference import Checkpoint
+
+    checkpoint = Checkpoint.load(run, device=device)
+    if up is not None:
+        require_meshes(checkpoint, "--up")
+        if checkpoint.views.get("up", "z") is not None:
+            checkpoint.views["up"] = up
+    return checkpoint
+
+
+def _check_index_up(checkpoint: "Checkpoint", up: str | None) -> None:
+    from .._tasks import require_meshes
+
+    if up is not None:
+        require_meshes(checkpoint, "--up")
+        if (stored := checkpoint.views.get("up", "z")) not in (None, up):
+            raise ValueError(f"This index is of meshes with {stored} up. Leave out --up, or build another with it.")
 
 
 @contextmanager

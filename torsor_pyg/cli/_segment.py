@@ -9,6 +9,7 @@ from .._files import user_path
 from ._output import print_rows, short
 
 if TYPE_CHECKING:
+    from ..datasets._internal import Up
     from ..inference import Segmentation
 
 _SHOWN = 12  # The meshes in a picture, and the labels in a row of the table.
@@ -19,6 +20,7 @@ def segment(
     paths: list[str],
     out: str | None = None,
     plot: str | None = None,
+    up: "Up | None" = None,
     form: str = "table",
     skip_bad: bool = False,
     accelerator: str = "auto",
@@ -53,12 +55,14 @@ def segment(
     if plot is not None:
         import torch
 
+        from ..datasets._internal import format_up
         from ..io import read_mesh
 
         shown = list(found)[:_SHOWN]
         meshes = [read_mesh(path, dtype=torch.float64) for path in shown]
         labels = [found[path].labels for path in shown]
-        figure = plot_segmentation(meshes, labels, classes=classes, titles=[path.name for path in shown])
+        ups = [format_up(path) or up for path in shown]
+        figure = plot_segmentation(meshes, labels, classes=classes, titles=[path.name for path in shown], up=ups)
         if len(found) > _SHOWN:
             figure.suptitle(f"The first {_SHOWN} of {len(found)} objects")
         save(figure)

@@ -5,6 +5,8 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+from ._flags import add_up
+
 CACHE = "where the prepared data is kept, instead of ROOT/processed"
 
 
@@ -97,7 +99,8 @@ def add_train_flags(parser: argparse.ArgumentParser) -> None:
         help="random (for meshes, the default), ring, icosahedron (12), icosahedral (60), rotationnet (20) or "
         "dodecahedron (20, not in RotationNet's order)",
     )
-    add("--aligned", dest="rotated", action="store_false", help="keep the meshes as the files have them")
+    add("--aligned", dest="rotated", action="store_false", help="keep the meshes standing as the files have them")
+    add_up(add, "z")
     add("--image-size", type=int, help="(default: 32, or 112 for pictures with a pretrained encoder)")
     add("--mode", help="for meshes depth (the default), shaded or both; for pictures rgb (the default) or gray")
     add("--neighbors", type=int, help="join each view to that many nearest, instead of to all")

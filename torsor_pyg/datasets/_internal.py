@@ -11,3 +11,4 @@ from ._store import ViewStore
 from ._surface_files import find_meshes, prepare_file
 from ._survey import Survey
 from ._tree import hold_out
+from ._up import Up, format_up, to_z_up

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._cameras import Mode
 from ._kinds import MeshRecipe
 from ._multi_view import MultiView
+from ._up import Up
 
 
 class MeshMultiView(MultiView):
@@ -31,6 +32,8 @@ class MeshMultiView(MultiView):
         stored_orientations: Render this many orientations, and draw one afresh on every access.
         stretch: In each stored orientation but the first, scale the object along each of its file's axes by a random
             factor between ``1 / (1 + stretch)`` and ``1 + stretch``.
+        up: The axis that is up in files whose format has no convention, such as ``"y"`` or ``"-y"``. In glTF it is
+            always y. Each object is turned to have z up, as the rigs do. None takes all files' axes as they are.
         **options: ``transform``, ``pre_transform``, ``pre_filter`` and ``log``, as in PyG, and ``cache_dir``, where the
             views are kept in place of ``root/processed``. The results of ``pre_transform`` are held in memory, so they
             are never stale.
@@ -63,10 +66,11 @@ class MeshMultiView(MultiView):
         stored_views: int | None = None,
         stored_orientations: int = 1,
         stretch: float = 0.0,
+        up: Up | None = "z",
         **options: Any,
     ) -> None:
         recipe = MeshRecipe(
-            num_views, rig, rotated, seed, image_size, mode, neighbors, stored_views, stored_orientations, stretch
+            num_views, rig, rotated, seed, image_size, mode, neighbors, stored_views, stored_orientations, stretch, up
         )
         super().__init__(
             root, train, recipe, draws=recipe.stored > recipe.num_views or stored_orientations > 1, **options

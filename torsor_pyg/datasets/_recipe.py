@@ -39,6 +39,7 @@ class ViewOptions(NamedTuple):
     copies: int
     angles: str | None
     elevation: float | None
+    up: str | None
 
 
 class Evidence(IntEnum):
@@ -123,6 +124,8 @@ class Recipe(ABC):
         """The kind and the arguments of the recipe for evaluation, as plain values. Checkpoints store them."""
         if not cls.is_pictures and options.elevation is not None:
             raise ValueError(f"elevation describes the cameras of pictures, and these are {cls.description}.")
+        if cls.is_pictures and options.up not in (None, "z"):
+            raise ValueError(f"up describes the axes of mesh files, and these are {cls.description}. Leave it out.")
         return {
             "kind": cls.kind,
             "num_views": options.num_views,

@@ -5,7 +5,8 @@ from ._checkpoint import Checkpoint
 from ._duplicates import Duplicate, find_duplicates
 from ._evaluate import evaluate
 from ._index import Index
-from ._pose import Alignment, Orientation, Viewpoint, align, orient
+from ._orient import Orientation, Viewpoint, orient
+from ._pose import Alignment, align
 from ._segment import Segmentation, segment
 
 __all__ = [

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from .._files import user_path
-from .._tasks import Paths, Trained, find_task, task_of
+from .._tasks import Paths, Trained, ViewTask, find_task, task_of
 from ._sharing import choose_device
 from ._stored import load_stored, save_stored
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "model.pt"
 
 
@@ -46,7 +46,8 @@ class Checkpoint(Trained):
         """
         path = user_path(path)
         advice = f"Give the folder of a finished `torsor train`, or its {FILE_NAME}. To finish one, run it again."
-        return cls._of(load_stored(path / FILE_NAME if path.is_dir() else path, "checkpoint", VERSION, advice), device)
+        content = load_stored(path / FILE_NAME if path.is_dir() else path, "checkpoint", VERSION, advice)
+        return cls._of(second_version(content) if content["version"] == 1 else content, device)
 
     @classmethod
     def _of(cls, content: dict[str, Any], device: str | torch.device) -> Self:
@@ -99,6 +100,14 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
         "classes": list(map(str, checkpoint.classes)),
         "views": _plain(checkpoint.views),
     }
+
+
+def second_version(content: dict[str, Any]) -> dict[str, Any]:
+    """A model of version 1 took every mesh's axes as they were, whatever its format, and so it goes on doing."""
+    takes_views = issubclass(find_task(content.get("task", "classification")), ViewTask)
+    if takes_views and content["views"].get("kind", "meshes") == "meshes":
+        return content | {"views": content["views"] | {"up": None}}
+    return content
 
 
 def _plain(value: Any) -> Any:

@@ -13,11 +13,11 @@ from .._files import Changed, hash_files, locked, user_path
 from .._options import check_count
 from .._tasks import Objects, Paths, each_path, outputs, refuse_unreadable
 from ..datasets._internal import Source
-from ._checkpoint import Checkpoint, checkpoint_content
+from ._checkpoint import Checkpoint, checkpoint_content, second_version
 from ._sharing import own_share, together
 from ._stored import load_stored, save_stored
 
-VERSION = 2
+VERSION = 3
 _PATIENCE = 600  # Seconds to wait while another process saves.
 
 
@@ -184,7 +184,8 @@ class Index:
         path = user_path(path)
         seen = hash_files((path,)) if path.is_file() else ""  # First, so that a change between the two reads shows.
         content = load_stored(path, "index", VERSION, advice)
-        checkpoint = Checkpoint._of(content["checkpoint"], device)
+        stored = content["checkpoint"] if content["version"] >= 3 else second_version(content["checkpoint"])
+        checkpoint = Checkpoint._of(stored, device)
         paths = list(map(Path, content["paths"]))
         hashes = dict(zip(paths, content["hashes"], strict=True)) if content["version"] >= 2 else None
         descriptors = content["descriptors"]

@@ -14,7 +14,7 @@ from .._files import replacing, user_path
 from ._checkpoint import FILE_NAME
 from ._stored import check_version, load_plain
 
-_VERSIONS = {"config.json": 2, "metrics.json": 1}
+_VERSIONS = {"config.json": 3, "metrics.json": 1}
 _RESUME_VERSION = 1
 
 Curves = list[dict[str, float]]
@@ -34,7 +34,9 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         version, record = _read(self.config)
-        return _second_version(record) if version == 1 else record
+        if version < 2:
+            record = _second_version(record)
+        return _third_version(record) if version < 3 else record
 
     def read_metrics(self) -> dict[str, Any]:
         return _read(self.metrics)[1]
@@ -97,3 +99,10 @@ def _second_version(config: dict[str, Any]) -> dict[str, Any]:
     config = {"task": task, **plain, **config}
     is_plain = all(config[name] == value for name, value in plain.items())
     return config | {"defaults": plain} if is_plain else config
+
+
+def _third_version(config: dict[str, Any]) -> dict[str, Any]:
+    """A run on views of version 2 took every mesh's axes as they were, and must end as it began."""
+    if "rotated" not in config:
+        return config
+    return config | {"up": None, "defaults": config.get("defaults", {}) | {"up": None}}

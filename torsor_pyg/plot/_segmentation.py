@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ..datasets._internal import Up, to_z_up
 from ..inference._internal import class_colours
 from ._space import array
 from ._text import plain, with_fonts
@@ -26,14 +27,16 @@ def plot_segmentation(
     *,
     classes: Sequence[str] | None = None,
     titles: Sequence[str] | None = None,
+    up: Up | Sequence[Up | None] | None = None,
 ) -> Figure:
-    """Meshes or point clouds, coloured by class. Each stands on its long axis, and is seen from both its wide sides.
+    """Meshes or point clouds, coloured by class. Each is seen from both its wide sides.
 
     Args:
         meshes: One, or up to 24, with ``pos`` and perhaps ``face``.
         labels: For each, the class numbers of its vertices or of its faces. Those below 0 are grey.
         classes: The name of each number, for the legend. It is left out if more than 24 classes are seen.
         titles: One for each mesh.
+        up: The axis to draw upwards, such as ``"y"``, or one for each mesh. With None, a mesh stands on its long axis.
 
     Example:
         >>> import torch
@@ -46,6 +49,9 @@ def plot_segmentation(
     labels = [labels] if isinstance(labels, Tensor) else labels
     if not 0 < len(meshes) <= _MAX_MESHES or len(labels) != len(meshes) or len(titles or meshes) != len(meshes):
         raise ValueError(f"Give from 1 to {_MAX_MESHES} meshes, and labels and any titles for each of them.")
+    ups = [up] * len(meshes) if up is None or isinstance(up, str) else up
+    if len(ups) != len(meshes):
+        raise ValueError(f"Give one axis as up, or one for each of the {len(meshes)} meshes. Got {len(ups)}.")
     numbers = [_checked(mesh, own) for mesh, own in zip(meshes, labels, strict=True)]
     seen = np.unique(np.concatenate(numbers))
     if classes is not None and seen[-1] >= len(classes):
@@ -61,7 +67,7 @@ def plot_segmentation(
     for place, (mesh, own) in enumerate(zip(meshes, numbers, strict=True)):
         band, column = divmod(place, columns)
         front, back = grid[2 * band : 2 * band + 2, column]
-        pos = _standing(array(mesh.pos))
+        pos = _standing(array(mesh.pos), ups[place])
         face = mesh.face.T.cpu().numpy() if "face" in mesh else None
         _draw(front, pos, face, own, colours)
         _draw(back, pos * [-1, 1, -1], face, own, colours)
@@ -86,11 +92,16 @@ def _checked(mesh: Data, labels: Tensor) -> np.ndarray:
     return labels.long().cpu().numpy().clip(-1)
 
 
-def _standing(pos: np.ndarray) -> np.ndarray:
-    """Turned so that y is the longest axis, with the heavier end up, and z the shortest."""
+def _standing(pos: np.ndarray, axis: Up | None) -> np.ndarray:
+    """Turned so that y is that axis, or else the longest with the heavier end up, and z the shortest across it."""
     pos = pos - pos.mean(0)
-    towards, _, up = np.linalg.eigh(pos.T @ pos)[1].T
-    up = -up if ((pos @ up) ** 3).sum() > 0 else up
+    if axis is None:
+        towards, _, up = np.linalg.eigh(pos.T @ pos)[1].T
+        up = -up if ((pos @ up) ** 3).sum() > 0 else up
+    else:
+        level, (up,) = np.split(to_z_up(axis), [2])
+        plan = pos @ level.T
+        towards = np.linalg.eigh(plan.T @ plan)[1][:, 0] @ level
     return pos @ np.column_stack([np.cross(up, towards), up, towards])
 
 

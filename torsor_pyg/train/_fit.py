@@ -100,6 +100,8 @@ def train_run(
         if config.epochs != 0:
             run(trainer, module)
         metrics = _final_metrics(module.to(share.device))
+        if processes.is_first and course.finish:
+            course.finish()
         metrics["seconds"] = time.perf_counter() - start
         if processes.is_first:
             checkpoint.save(folder.model)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._recipe import Recipe, ViewOptions
+from .._up import Up
 from ._meshes import MeshRecipe as MeshRecipe
 from ._photos import PhotoRecipe as PhotoRecipe
 from ._pictures import Colour as Colour, Direction as Direction
@@ -25,9 +26,10 @@ def kind_asked_for(options: ViewOptions) -> type[Recipe] | None:
     return next((kind for kind in KINDS.values() if kind.is_asked_for(options)), None)
 
 
-def thumbnail(path: Path, size: int) -> np.ndarray:
-    """A picture ``[C, size, size]`` of an object of any kind."""
+def thumbnail(path: Path, size: int, up: Up = "z") -> np.ndarray:
+    """A picture ``[C, size, size]`` of an object of any kind. ``up`` is for meshes whose format has no convention."""
     for kind in KINDS.values():
-        if (picture := kind.thumbnail(path, size)) is not None:
+        picture = MeshRecipe.thumbnail(path, size, up) if kind is MeshRecipe else kind.thumbnail(path, size)
+        if picture is not None:
             return picture
     raise ValueError(f"Cannot draw {path}. Give one of: {', '.join(kind.description for kind in KINDS.values())}.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 from torch import Tensor
+from torch_geometric.data import Data
 
 from ..._cameras import CHANNELS, Mode, check_format
 from ..._options import check_stretch
@@ -15,6 +16,7 @@ from ...io._internal import PARSERS, read_arrays
 from ...render import camera_rig, draw
 from .._recipe import Recipe, ViewOptions, check_counts, rig_rotations
 from .._sources import Folder, Source
+from .._up import Up, to_z_up
 
 _OTHER_FORMATS = (".3ds", ".3mf", ".blend", ".dae", ".fbx", ".gltf", ".step", ".stp", ".usd", ".usdz", ".wrl")
 
@@ -37,11 +39,11 @@ class MeshRecipe(Recipe):
         return {f"meshes in formats that cannot be read ({advice})": unread}
 
     @classmethod
-    def thumbnail(cls, path: Path, size: int) -> np.ndarray | None:
+    def thumbnail(cls, path: Path, size: int, up: Up = "z") -> np.ndarray | None:
         if path.suffix.lower() not in PARSERS:
             return None
         camera = camera_rig("ring")[10:11].double().numpy()
-        return draw(*read_arrays(path), camera, image_size=size, mode="shaded")[0]
+        return draw(*read_arrays(path), camera @ to_z_up(up, path), image_size=size, mode="shaded")[0]
 
     @classmethod
     def evaluation_views(cls, options: ViewOptions) -> dict[str, Any]:
@@ -50,6 +52,7 @@ class MeshRecipe(Recipe):
             "rig": options.rig or "random",
             "rotated": options.rotated,
             "seed": 0,
+            "up": options.up,
         }
 
     def __init__(
@@ -64,7 +67,9 @@ class MeshRecipe(Recipe):
         stored_views: int | None = None,
         stored_orientations: int = 1,
         stretch: float = 0.0,
+        up: Up | None = "z",
     ) -> None:
+        to_z_up(up)
         check_format(image_size, mode)
         check_counts(num_views=num_views, stored_views=stored_views, stored_orientations=stored_orientations)
         check_stretch(stretch)
@@ -82,6 +87,7 @@ class MeshRecipe(Recipe):
         self.random = isinstance(rig, str) and rig == "random"
         self.depth = mode != "shaded"
         self.may_roll = bool(rotated)
+        self.up = up
         self.settings = {
             "rig": len(cameras) if self.random else cameras.tolist(),
             "orientations": stored_orientations,
@@ -90,6 +96,7 @@ class MeshRecipe(Recipe):
             "seed": int(seed),
             "image_size": image_size,
             "mode": mode,
+            "up": up,
         }
 
     def training_views(self, options: ViewOptions) -> dict[str, Any]:
@@ -111,6 +118,7 @@ class MeshRecipe(Recipe):
 
     def views(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
         pos, face = read_arrays(source.path)
+        pos = pos @ to_z_up(self.up, source.path).T
         cameras, scales = zip(*(self._pose(source.name, turn) for turn in range(self.orientations)), strict=True)
         size, mode = self.image_shape[1], self.settings["mode"]
         try:
@@ -121,6 +129,13 @@ class MeshRecipe(Recipe):
         except ValueError as error:
             raise ValueError(f"Cannot render {source.path}: {error} Repair or remove the file.") from None
         return np.stack(images), np.stack(cameras)
+
+    def load(self, source: Source, *, basis: bool = False) -> Data:
+        """A query's ``basis`` leads back to its file's own axes, where a dataset's leads to those with z up."""
+        data = super().load(source, basis=basis)
+        if basis:
+            data.basis = data.basis.new_tensor(to_z_up(self.up, source.path).T) @ data.basis
+        return data
 
     def _pose(self, name: str, orientation: int) -> tuple[np.ndarray, np.ndarray]:
         """The cameras of one orientation, and the object's scale along each axis."""
