@@ -1,144 +1,205 @@
-"""Laying one surface on another: as well as it will go, or within a tolerance everywhere."""
+"""Laying one surface on another so that each is within a tolerance of the other everywhere."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from ._motions import Motions, refine, starts
-from ._surface import WIDTH_ERROR, Surface
+from ._motions import Motions, refine, step
+from ._starts import Starts, find_starts
+from ._surface import Surface, lengths
+from ._thickness import thinning
 
-_FEW_POINTS = 96
-_MANY_POINTS = 1024
-_KEPT_STARTS = 8
-_EQUAL_MOMENTS = 0.05
-_SPINS = 360
-_TUMBLES = 256
-_ROUNDS = 6
-_NEW_WITNESSES = 6
+_LEAST_ERROR = 0.001  # The hull's centre and axes are no surer than this, however small the tolerance.
+_HOPE = 2.5  # A fit of the body leaves no point more than this many times as far away as the best fit does.
+_DAMPING = 0.003  # So that the starts of a round part do not slide along its facets, and leave angles untried.
+_GRAIN = 0.01  # Faces are searched for holes in pieces of this length.
+_POINTS = 256
+_CLUES = 32
+_ROUNDS = 12
+_BALANCING_STEPS = 40
 
 
 class Fit(NamedTuple):
-    """One motion, and the largest distance that it leaves between the surfaces, in the fixed one's mean widths."""
+    """One motion that lays a surface on another.
+
+    Attributes:
+        distance: The largest that it leaves between them, in the fixed one's mean widths.
+        needed: The least tolerance at which it passes. That is more than the distance if thin walls differ.
+    """
 
     motion: Motions
     distance: float
+    needed: float
 
 
 class Comparison:
-    """A search for a motion of ``moving`` onto ``fixed``, at its own size unless ``any_size`` is set."""
+    """A search for a motion of ``moving`` onto ``fixed``, at its own size unless ``any_size`` is set.
 
-    def __init__(self, moving: Surface, fixed: Surface, tolerance: float, any_size: bool) -> None:
+    A nearly symmetric part fits in many ways, and only a small detail tells which is right. So each attempt that fails
+    leaves witnesses: the points that were astray. They rank the other starts and rule them out, until none is left.
+    A side is 0 for the moving surface, and 1 for the fixed one. Without ``walls``, thin walls may differ.
+    """
+
+    def __init__(self, moving: Surface, fixed: Surface, tolerance: float, any_size: bool, walls: bool = True) -> None:
         self.moving = moving
         self.fixed = fixed
+        self.surfaces = moving, fixed
         self.tolerance = tolerance
         self.any_size = any_size
-        self.scale = 1 if any_size else moving.size / fixed.size
-        self.near = 2 * tolerance + WIDTH_ERROR  # A rough fit that is this good is worth polishing.
-        self.few = moving.samples[:_FEW_POINTS]
+        self.walls = walls
+        # Where sizes are divided out, an error in the size moves the points as well.
+        self.error = max(tolerance, _LEAST_ERROR) * (1.5 if any_size else 1)
+        self.witnesses = [np.zeros((0, 3)), np.zeros((0, 3))]
 
-    def find_fit(self, guesses: np.ndarray) -> Fit | None:
-        motions = starts(self.moving, self.fixed, guesses, self.scale)
-        distances = motions.distances(self.few[: _FEW_POINTS // 2], self.fixed)
-        # A nearly symmetric part fits in several ways, and only a small detail tells which is right.
-        kept = distances.max(1) < self.near
-        kept[distances.mean(1).argsort()[:_KEPT_STARTS]] = True
-        motions = refine(motions.pick(kept), self.few, self.fixed, steps=6)
-        if fit := self._first_fit(motions, self.few[:0]):
-            return fit
-
-        # Equal moments leave the principal axes open, so all of those starts may have been wrong.
-        equal = np.diff(self.fixed.moments) < _EQUAL_MOMENTS * self.fixed.moments[1:]
-        if not equal.any():
-            return None
-        typical = np.median(motions.distances(self.few, self.fixed), axis=1)
-        if typical.min() > self.near:
-            return None
-        body = motions.pick([int(typical.argmin())])
-        return self._fit_details(body, self._other_ways(body, equal))
-
-    def _other_ways(self, body: Motions, equal: np.ndarray) -> Motions:
-        """The motions that may fit the body as well: at any angle about one axis or, as for a die, any way up."""
-        if equal.all():
-            tumbles = body.turned(Rotation.random(_TUMBLES, rng=0).as_matrix())
-            return refine(tumbles, self.few[: _FEW_POINTS // 3], self.fixed, steps=6)
-        least, middle, greatest = self.fixed.axes.T
-        return body.turned(_spins(greatest if equal[0] else least, middle))
-
-    def _fit_details(self, body: Motions, pool: Motions) -> Fit | None:
-        """Choose among motions that all fit the body, by witnesses: the points that earlier choices left astray."""
-        strain = np.zeros(len(pool.rotation))
-        witnesses = self.few[:0]
-        best = body
-        for _ in range(_ROUNDS):
-            fresh = self._strays(best)
-            if not len(fresh):
-                return None
-            witnesses = np.concatenate([witnesses, fresh])
-            strain += np.square(pool.distances(fresh, self.fixed)).sum(1)
-            points = np.concatenate([self.few, witnesses])
-            motions = refine(pool.pick(strain.argsort()[:_KEPT_STARTS]), points, self.fixed, steps=6)
-            if fit := self._first_fit(motions, witnesses):
+    def find_fit(self) -> Fit | None:
+        scale = 1 if self.any_size else self.moving.size / self.fixed.size
+        for starts in find_starts(self.moving, self.fixed, scale, self.error):
+            hope = _HOPE * self.error + starts.stride
+            if fit := self._try_all(self._fitting_body(starts, hope), hope):
                 return fit
-            best = motions.pick([int(motions.distances(points, self.fixed).max(1).argmin())])
         return None
 
-    def _strays(self, motion: Motions) -> np.ndarray:
-        """A few probes of the moving surface that this motion leaves too far from the fixed one."""
-        for points in self.moving.probes():
-            distances = motion.distances(points, self.fixed, self.tolerance)[0]
-            if distances.max() > self.tolerance:
-                far = points[distances > max(self.tolerance, distances.max() / 2)]
-                return far[:: -(-len(far) // _NEW_WITNESSES)]
-        return self.few[:0]
+    def _fitting_body(self, starts: Starts, hope: float) -> Motions:
+        """The starts that fit the landmarks and the clues, refined if none fits well as it is."""
+        landmarks = self.moving.landmarks
+        motions = self._within(starts.motions, 0, landmarks[:1], starts.slack)
+        if not len(motions.scale):
+            return motions
+        misfit = motions.distances(landmarks[1:3], self.fixed).max(1)
+        best = motions.pick([int(misfit.argmin())])
+        if best.distances(landmarks, self.fixed, self.error / 2).max() <= self.error / 2 + starts.stride:
+            motions = motions.pick(misfit <= hope)
+        else:
+            motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[3:], starts.slack)
+            motions = self._within(motions, 1, self.fixed.landmarks, starts.slack)
+            if len(motions.scale):
+                motions = refine(motions, landmarks, self.fixed, steps=5, rescale=self.any_size, damping=_DAMPING)
+        for side, surface in enumerate(self.surfaces):
+            motions = self._within(motions, side, surface.clues[:, :3], hope, surface.clues[:, 3])
+        return motions
 
-    def _first_fit(self, motions: Motions, witnesses: np.ndarray) -> Fit | None:
-        """Polish the motions that nearly fit, best first, until one is within the tolerance."""
-        worst = motions.distances(np.concatenate([self.few, witnesses]), self.fixed).max(1)
-        many = np.concatenate([self.moving.samples[:_MANY_POINTS], witnesses])
-        tried: list[np.ndarray] = []
-        for index in worst.argsort()[: (worst < self.near).sum()]:
-            if any(np.abs(motions.rotation[index] - other).max() < self.tolerance for other in tried):
-                continue
-            tried.append(motions.rotation[index])
-            motion = refine(motions.pick([index]), many, self.fixed, steps=4, rescale=self.any_size)
-            if (distance := self._largest_distance(motion)) <= self.tolerance:
-                return Fit(motion, distance)
+    def _within(
+        self, motions: Motions, side: int, points: np.ndarray, limit: float, depths: np.ndarray | None = None
+    ) -> Motions:
+        """The motions that leave each point about as far from the other surface as it is from its own."""
+        start = 0
+        while start < len(points) and len(motions.scale):
+            # Most motions fail at the first few points.
+            some = slice(start, start + max(start, 1, 64 // len(motions.scale)))
+            if depths is None:
+                misses = self._distances(motions, side, points[some], limit)
+            else:
+                misses = np.abs(self._distances(motions, side, points[some]) - depths[some])
+            motions = motions.pick(misses.max(1) <= limit)
+            start = some.stop
+        return motions
+
+    def _distances(self, motions: Motions, side: int, points: np.ndarray, enough: float = 0.0) -> np.ndarray:
+        if side == 0:
+            return motions.distances(points, self.fixed, enough)
+        return motions.scale[:, None] * motions.inverse().distances(points, self.moving, enough / motions.scale.max())
+
+    def _try_all(self, motions: Motions, hope: float) -> Fit | None:
+        for side, surface in enumerate(self.surfaces):
+            motions = self._within(motions, side, np.concatenate([self.witnesses[side], surface.landmarks]), hope)
+        if not len(motions.scale):
+            return None
+        body = motions.distances(self.moving.landmarks, self.fixed).max(1)
+        strain = self._strain(motions, [0, 0])
+        while len(body):
+            best = int((body + strain.max(1, initial=0)).argmin())
+            known = [len(points) for points in self.witnesses]
+            if fit := self._attempt(motions.pick([best]), hope):
+                return fit
+            strain = np.hstack([strain, self._strain(motions, known)])
+            # A start that is no better at any of the points that defeated this one would fail as it did.
+            telling = strain[best] >= min(strain[best].max(initial=0), self.tolerance) / 2
+            kept = (strain[:, telling] < 0.75 * strain[best, telling]).any(1) & (strain.max(1, initial=0) <= hope)
+            motions = motions.pick(kept)
+            body = body[kept]
+            strain = strain[kept]
+        return None
+
+    def _strain(self, motions: Motions, known: list[int]) -> np.ndarray:
+        """The distances of each side's witnesses, after those that are known."""
+        return np.hstack([self._distances(motions, side, self.witnesses[side][known[side] :]) for side in (0, 1)])
+
+    def _attempt(self, start: Motions, hope: float) -> Fit | None:
+        """Fit by least squares and, if that nearly passes, so that the largest distance is least."""
+        points = np.concatenate([self.moving.samples[:_POINTS], self.moving.landmarks, self.witnesses[0]])
+        motion: Motions | None = refine(start, points, self.fixed, steps=12, rescale=self.any_size)
+        for _ in range(_ROUNDS):
+            if motion is None:
+                break
+            distance = self._largest_distance(motion)
+            if distance <= self.tolerance:
+                needed = max(distance, self._thinning(motion))
+                return Fit(motion, distance, needed) if needed <= self.tolerance or not self.walls else None
+            motion = self._balance(motion) if distance <= hope else None
+        return None
+
+    def _balance(self, motion: Motions) -> Motions | None:
+        """Lawson's method: weigh each point by its distances so far, until all are within the tolerance."""
+        own, other = (
+            np.concatenate([witnesses, surface.landmarks, surface.samples[: _POINTS // 4]])
+            for witnesses, surface in zip(self.witnesses, self.surfaces, strict=True)
+        )
+        weights = np.ones(len(own) + len(other))
+        for number in range(_BALANCING_STEPS):
+            there = motion.move(own)[0]
+            back = motion.inverse().move(other)[0]
+            nearest = motion.move(back + self.moving.offsets(back))[0]
+            offsets = np.concatenate([self.fixed.offsets(there), other - nearest])
+            shares = lengths(offsets) / self.tolerance
+            if shares.max() < 0.9 + 0.1 * number / _BALANCING_STEPS:
+                return motion
+            # No motion's largest distance is below the least weighted mean.
+            if number > 2 and np.average(shares**2, weights=weights) > 1.05:
+                break
+            weights *= shares + 0.05
+            weights = weights / weights.mean() + 1e-3
+            motion = step(motion, np.concatenate([there, nearest])[None], offsets[None], weights, rescale=self.any_size)
         return None
 
     def _largest_distance(self, motion: Motions) -> float:
-        """From any probe of either surface to the other. It stops at the first that is beyond the tolerance."""
+        """From either surface to the other. It stops at the first test that finds one beyond the tolerance."""
         largest = 0.0
-        ways = (self.moving, self.fixed, motion, 1), (self.fixed, self.moving, motion.inverse(), motion.scale[0])
-        for source, target, there, unit in ways:
-            for points in source.probes():
-                largest = max(largest, float(unit * there.distances(points, target, largest / unit).max()))
-                if largest > self.tolerance:
-                    return largest
+        for probes in (
+            [surface.samples[: 4 * _POINTS] for surface in self.surfaces],
+            [surface.vertices for surface in self.surfaces],
+        ):
+            for side, points in enumerate(probes):
+                distances = self._distances(motion, side, points, min(largest, self.tolerance))[0]
+                largest = max(largest, float(distances.max()))
+                if distances.max() > self.tolerance:
+                    self._learn(motion, side, points[[distances.argmax()]])
+            if largest > self.tolerance:
+                return largest
+        # Vertices show what stands out. A hole in one surface shows only inside a face of the other.
+        for side, (there, unit) in enumerate([(motion, 1.0), (motion.inverse(), float(motion.scale[0]))]):
+            own = self.surfaces[side]
+            other = self.surfaces[1 - side]
+            linear = there.scale[0] * there.rotation[0]
+            distance, point = own.farthest(other, linear, there.shift[0], largest / unit, self.tolerance / unit, _GRAIN)
+            largest = max(largest, unit * distance)
+            if largest > self.tolerance:
+                self._learn(motion, side, point[None])
+                break
         return largest
 
+    def _thinning(self, motion: Motions) -> float:
+        needed = 0.0
+        for side, there in enumerate([motion, motion.inverse()]):
+            more, points = thinning(self.surfaces[side], self.surfaces[1 - side], there)
+            needed = max(needed, more)
+            if more > self.tolerance:
+                self._learn(motion, side, points)
+        return needed
 
-def _spins(axis: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """Rotations about an axis, and the same after turning it over."""
-    spins = Rotation.from_rotvec(np.linspace(0, 2 * np.pi, _SPINS, endpoint=False)[:, None] * axis)
-    return np.concatenate([spins.as_matrix(), (spins * Rotation.from_rotvec(np.pi * across)).as_matrix()])
-
-
-def best_fit(moving: Surface, fixed: Surface, guesses: np.ndarray) -> tuple[np.ndarray, float]:
-    """The rotation that leaves the least root mean square distance between the surfaces, and that distance."""
-    few = moving.samples[:_FEW_POINTS]
-    motions = starts(moving, fixed, guesses)
-    motions = motions.pick(motions.distances(few, fixed).mean(1).argsort()[:_KEPT_STARTS])
-    motions = refine(motions, few, fixed, steps=8)
-    rough = motions.pick([int(_mutual_distance(moving, fixed, motions, 4 * _FEW_POINTS).argmin())])
-
-    # Refinement pulls one way only, which can make the distance back longer.
-    fits = [rough, refine(rough, moving.samples[:_MANY_POINTS], fixed, steps=5)]
-    distances = [float(_mutual_distance(moving, fixed, fit, _MANY_POINTS)[0]) for fit in fits]
-    return fits[np.argmin(distances)].rotation[0], min(distances)
-
-
-def _mutual_distance(moving: Surface, fixed: Surface, motions: Motions, count: int) -> np.ndarray:
-    there = motions.distances(moving.samples[:count], fixed)
-    back = motions.inverse().distances(fixed.samples[:count], moving)
-    return np.sqrt(np.square(np.hstack([there, back])).mean(1))
+    def _learn(self, motion: Motions, side: int, points: np.ndarray) -> None:
+        """Make witnesses of those points. Each surface keeps the place too, which may tell it from others like it."""
+        self.witnesses[side] = np.concatenate([self.witnesses[side], points])
+        moved = (motion.inverse() if side else motion).move(points)[0]
+        for surface, places in ((self.surfaces[side], points), (self.surfaces[1 - side], moved)):
+            clues = np.column_stack([places, lengths(surface.offsets(places))])
+            surface.clues = np.concatenate([clues, surface.clues])[:_CLUES]

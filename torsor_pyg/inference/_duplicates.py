@@ -1,25 +1,34 @@
 """Finding the meshes that are one shape, however they are turned, moved or cut into triangles."""
 
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations, product
 from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Never
 
 import numpy as np
 import torch
+import xxhash
+from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .._tasks import Described, Objects, Paths, describe, require_meshes
+from .._files import reading
+from .._tasks import Paths, each_path, refuse_unreadable
+from ..datasets._internal import find_objects, make_recipe
+from ..io._internal import read_arrays
+from ._appearance import Appearance, read_appearance
 from ._checkpoint import Checkpoint
-from ._congruence import Comparison
 from ._index import normal_path
-from ._surface import WIDTH_ERROR, Surface
+from ._pairing import SAME, Link, Pairing, Shapes
+from ._surface import Surface
 
 MIN_TOLERANCE = 1e-6
 MAX_TOLERANCE = 0.1
-_MISSES = 5
-_KEPT_TRIANGLES = 2_000_000  # About 500 MB.
-_LEAST_TRIANGLES = 1000  # What a surface costs however small it is.
 
 
 class Duplicate(NamedTuple):
@@ -28,11 +37,17 @@ class Duplicate(NamedTuple):
     Attributes:
         object: The one whose path sorts first.
         match: The other.
-        distance: The largest distance that was found between the surfaces, as a share of the match's mean width.
+        distance: The largest distance that was found between the surfaces, as a share of their mean width. For two
+            copies of a third file it may be a bound: the sum of their distances from that one.
         rotation: ``[3, 3]``, in float64. If ``mirrored``, its determinant is -1.
         shift: ``[3]``, in float64.
         scale: 1, unless any size was allowed.
         mirrored: Whether only the object's mirror image fits.
+        group: Files that duplicates join share a number, from 1. A near miss has None.
+        sizes: The mean widths of the object and of the match, each in its file's unit.
+        triangles: How many each has.
+        materials_differ: Whether their materials, textures or colours do. None if some could not be read.
+        uvs_differ: The same for their texture coordinates.
     """
 
     object: Path
@@ -42,116 +57,144 @@ class Duplicate(NamedTuple):
     shift: Tensor
     scale: float
     mirrored: bool
+    group: int | None = None
+    sizes: tuple[float, float] = (0.0, 0.0)
+    triangles: tuple[int, int] = (0, 0)
+    materials_differ: bool | None = None
+    uvs_differ: bool | None = None
 
 
 def find_duplicates(
-    checkpoint: Checkpoint,
     paths: Paths,
-    *,
+    *_misplaced: Never,
     tolerance: float = 0.005,
+    near: float | None = None,
     mirrors: bool = False,
     any_size: bool = False,
     progress: bool = False,
     skip_bad: bool = False,
 ) -> list[Duplicate]:
-    """The pairs of meshes that are the same shape. The model proposes pairs, and their surfaces decide.
+    """The pairs of meshes that are the same shape, group by group, and then any near misses.
 
     Args:
-        checkpoint: Any model of meshes.
-        paths: Meshes, or folders with any number of them.
-        tolerance: How far either surface may be from the other at any point, as a share of their mean width.
+        paths: Meshes, or folders with any number of them. A file counts once, however many links lead to it.
+        tolerance: How far either surface may be from the other at any point, as a share of their mean width. Thin
+            parts must also agree in thickness, to within 16 times this share of it.
+        near: Also give the pairs that are within this larger tolerance, whatever their thickness. They have no group.
         mirrors: Count a mirror image as the same shape.
         any_size: Count a scaled copy as the same shape.
         progress: Show progress bars when it takes a while.
         skip_bad: Leave out the meshes that cannot be read, with a warning for each.
+
+    Example:
+        >>> import trimesh
+        >>> _ = trimesh.creation.box((1, 2, 3)).export("box.off")
+        >>> _ = trimesh.creation.box((3, 1, 2)).subdivide().export("turned.stl")
+        >>> (pair,) = find_duplicates(["box.off", "turned.stl"])
+        >>> pair.match.name, pair.group, pair.triangles
+        ('turned.stl', 1, (12, 48))
     """
+    if _misplaced or isinstance(paths, Checkpoint):
+        raise TypeError(
+            "find_duplicates needs no model, and takes one positional argument. Call find_duplicates(paths), with "
+            "several paths in a list and the options by name."
+        )
     if not isinstance(tolerance, Real) or not MIN_TOLERANCE <= tolerance <= MAX_TOLERANCE:
         raise ValueError(
             f"tolerance is a share of an object's width, from {MIN_TOLERANCE} to {MAX_TOLERANCE}, got {tolerance!r}."
         )
-    require_meshes(checkpoint, "Finding duplicates")
-    objects = Objects(checkpoint, paths, progress=progress, skip_bad=skip_bad)
-    # One file may have been named in two ways.
-    objects.sources = sorted({normal_path(source.path): source for source in objects.sources}.values())
-    search = _Search(describe(checkpoint.model, objects, mirrors=mirrors), tolerance, mirrors, any_size, progress)
-    for number in tqdm(search.by_size(), "Surfaces", disable=not progress, delay=2):
-        search.look_around(number)
-    return [pair for _, pair in sorted(search.verdicts.items()) if pair is not None]
+    if near is not None and (not isinstance(near, Real) or not tolerance <= near <= MAX_TOLERANCE):
+        raise ValueError(
+            f"near is a share of an object's width, from the tolerance, {tolerance}, to {MAX_TOLERANCE}, got {near!r}."
+        )
+    shapes, numbers = _read(_distinct_files(each_path(paths)), progress, skip_bad)
+
+    def links(limit: float, walls: bool) -> dict[tuple[Path, Path], Link]:
+        pairing = Pairing(shapes, limit, mirrors=mirrors, any_size=any_size, walls=walls)
+        return dict(_between_files(pairing.pairs(progress), numbers))
+
+    duplicates = links(tolerance, walls=True)
+    groups = _groups(sorted(duplicates))
+    misses = {} if near is None else links(near, walls=False)
+    appearance = cache(read_appearance)
+    rows = []
+    for pair, link in sorted((misses | duplicates).items()):
+        first, second = (shapes.all[numbers[path]] for path in pair)
+        volume = np.linalg.det(link.matrix[:3, :3])
+        scale = float(np.cbrt(abs(volume))) if any_size else 1.0
+        looks: list[Appearance] = [appearance(path) for path in pair]
+        row = Duplicate(
+            *pair,
+            distance=link.distance,
+            rotation=torch.tensor(link.matrix[:3, :3] / scale),
+            shift=torch.tensor(link.matrix[:3, 3]),
+            scale=scale,
+            mirrored=bool(volume < 0),
+            group=groups[pair[0]] if pair in duplicates else None,
+            sizes=(first.size, second.size),
+            triangles=(first.triangles, second.triangles),
+            materials_differ=looks[0].materials_differ(looks[1]),
+            uvs_differ=looks[0].uvs_differ(looks[1]),
+        )
+        rows.append(row)
+    return sorted(rows, key=lambda row: row.group or np.inf)
 
 
-class _Surfaces:
-    """Reads surfaces, and keeps the latest as far as they fit in memory."""
-
-    def __init__(self) -> None:
-        self.kept: dict[tuple[Path, bool], Surface] = {}
-        self.triangles = 0
-
-    def read(self, path: Path, mirrored: bool = False) -> Surface:
-        surface = self.kept.pop((path, mirrored), None)
-        if surface is None:
-            surface = Surface.read(path, mirrored=mirrored)
-            self.triangles += len(surface) + _LEAST_TRIANGLES
-        self.kept[path, mirrored] = surface
-        while self.triangles > _KEPT_TRIANGLES and len(self.kept) > 2:
-            self.triangles -= len(self.kept.pop(next(iter(self.kept)))) + _LEAST_TRIANGLES
-        return surface
+def _distinct_files(given: list[Path]) -> list[Path]:
+    """The meshes at those paths, sorted. Of the names that one file has, one that needs no link is preferred."""
+    if not given:
+        raise ValueError("No paths were given. Name at least one mesh, or a folder of them.")
+    if given[0].suffix == ".pt" or (len(given) > 1 and (given[0] / "model.pt").exists()):
+        raise ValueError(f"{given[0]} is a trained model, and finding duplicates needs none. Give only the meshes.")
+    kind = type(make_recipe({"kind": "meshes"}))
+    names = {normal_path(source.path) for path in given for source in find_objects(path, kind).sources}
+    files: dict[object, Path] = {}
+    for path in sorted(names, key=lambda path: (Path(os.path.realpath(path)) != path, path)):
+        status = path.stat() if path.exists() else None
+        # Some file systems give every file the number 0.
+        files.setdefault((status.st_dev, status.st_ino) if status and status.st_ino else os.path.realpath(path), path)
+    return sorted(files.values())
 
 
-class _Search:
-    """Objects are numbered in the order of their paths, and ``verdicts`` holds each pair that has been compared."""
+def _read(files: list[Path], progress: bool, skip_bad: bool) -> tuple[Shapes, dict[Path, int]]:
+    """The shapes, and each file's number among them. Files with the very same vertices and faces share one."""
+    shapes = Shapes()
+    seen: dict[tuple[bytes, ...], int] = {}
+    numbers = {}
+    for path in tqdm(files, "Reading", disable=not progress, delay=2):
+        try:
+            arrays = read_arrays(path)
+            content = tuple(xxhash.xxh3_128_digest(array.tobytes()) for array in arrays)
+            if content not in seen:
+                with reading(path):
+                    seen[content] = shapes.add(path, Surface(*arrays))
+            numbers[path] = seen[content]
+        except (ValueError, OSError) as error:
+            if skip_bad:
+                warnings.warn(f"Skipped {path}. {error}", stacklevel=3)
+            elif len(files) > 1 and isinstance(error, ValueError):
+                raise ValueError(f"{error} To leave such files out, pass --skip-bad, or skip_bad=True.") from None
+            else:
+                raise
+    return shapes, numbers or refuse_unreadable()
 
-    def __init__(self, described: Described, tolerance: float, mirrors: bool, any_size: bool, progress: bool) -> None:
-        self.described = described
-        self.tolerance = tolerance
-        self.any_size = any_size
-        self.hands = 1 + mirrors
-        self.paths = described.paths[:: self.hands]
-        self.descriptors = described.descriptors.double().unflatten(0, (-1, self.hands)).numpy()
-        self.verdicts: dict[tuple[int, int], Duplicate | None] = {}
-        self.surfaces = _Surfaces()
 
-        paths = tqdm(self.paths, "Sizes", disable=not progress, delay=2)
-        widths = np.stack([self.surfaces.read(path).widths for path in paths])
-        self.widths = widths / widths.mean(1, keepdims=True) if any_size else widths
-        self.sizes = self.widths.mean(1)
+def _between_files(
+    pairs: Iterator[tuple[int, int, Link]], numbers: dict[Path, int]
+) -> Iterator[tuple[tuple[Path, Path], Link]]:
+    """Pairs of shapes as pairs of files, each from the path that sorts first."""
+    files = defaultdict(list)
+    for path, number in numbers.items():
+        files[number].append(path)
+    for same in files.values():
+        yield from ((pair, SAME) for pair in combinations(same, 2))
+    for first, second, link in pairs:
+        for one, other in product(files[first], files[second]):
+            yield ((one, other), link) if one < other else ((other, one), link.inverse())
 
-    def by_size(self) -> list[int]:
-        """In this order, an object's candidates are often still in memory."""
-        return self.widths[:, 0].argsort().tolist()
 
-    def look_around(self, number: int) -> None:
-        """Compare an object with those of its size, most similar first, until several have turned out to differ."""
-        # Where sizes are divided out, an error in the mean width adds to that in each other.
-        allowed = (2 * self.tolerance * (1 + self.any_size) + WIDTH_ERROR) * np.maximum(self.sizes, self.sizes[number])
-        fitting = np.flatnonzero(np.abs(self.widths - self.widths[number]).max(1) <= allowed)
-        fitting = fitting[fitting != number]
-        similarity = (self.descriptors[fitting] @ self.descriptors[number, 0]).max(1)
-        misses = 0
-        for other in fitting[np.argsort(-similarity, kind="stable")].tolist():
-            pair = min(number, other), max(number, other)
-            if pair not in self.verdicts:
-                self.verdicts[pair] = self._compare(*pair)
-            misses += self.verdicts[pair] is None
-            if misses == _MISSES:
-                return
-
-    def _compare(self, first: int, second: int) -> Duplicate | None:
-        fixed = self.surfaces.read(self.paths[second])
-        for mirrored in (False, True)[: self.hands]:
-            moving = self.surfaces.read(self.paths[first], mirrored)
-            guesses = self.described.guess_rotations(self.hands * first + mirrored, self.hands * second)
-            fit = Comparison(moving, fixed, self.tolerance, self.any_size).find_fit(guesses)
-            if fit is None:
-                continue
-            rotation, shift, growth = (part[0] for part in fit.motion)
-            scale = float(growth * fixed.size / moving.size) if self.any_size else 1.0
-            return Duplicate(
-                object=self.paths[first],
-                match=self.paths[second],
-                distance=fit.distance,
-                rotation=torch.tensor(rotation * [-1, 1, 1] if mirrored else rotation),
-                shift=torch.tensor(fixed.centre + fixed.size * shift - scale * rotation @ moving.centre),
-                scale=scale,
-                mirrored=mirrored,
-            )
-        return None
+def _groups(pairs: list[tuple[Path, Path]]) -> dict[Path, int]:
+    joined = DisjointSet(path for pair in pairs for path in pair)
+    for pair in pairs:
+        joined.merge(*pair)
+    return {path: number for number, group in enumerate(sorted(joined.subsets(), key=min), 1) for path in group}

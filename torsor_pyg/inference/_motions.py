@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ._surface import Surface
+from ._surface import Surface, lengths
 
 _CUBE = Rotation.create_group("O").as_matrix()
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)  # From an outer product to the cross product.
 
 
 class Motions(NamedTuple):
@@ -31,13 +32,9 @@ class Motions(NamedTuple):
     def pick(self, chosen: np.ndarray | list[int]) -> "Motions":
         return Motions(self.rotation[chosen], self.shift[chosen], self.scale[chosen])
 
-    def turned(self, turns: np.ndarray) -> "Motions":
-        """The first motion, followed by each of those rotations."""
-        return Motions(turns @ self.rotation[0], turns @ self.shift[0], self.scale[:1].repeat(len(turns)))
-
     def distances(self, points: np.ndarray, surface: Surface, enough: float = 0.0) -> np.ndarray:
         """From each moved point to the surface, ``[motions, points]``. See `Surface.offsets` for ``enough``."""
-        return np.linalg.norm(surface.offsets(self.move(points), enough), axis=2)
+        return lengths(surface.offsets(self.move(points), enough))
 
 
 def starts(moving: Surface, fixed: Surface, guesses: np.ndarray, scale: float = 1) -> Motions:
@@ -45,21 +42,36 @@ def starts(moving: Surface, fixed: Surface, guesses: np.ndarray, scale: float = 
     return Motions.of(np.concatenate([guesses, fixed.axes @ _CUBE @ moving.axes.T]), scale)
 
 
-def refine(motions: Motions, points: np.ndarray, fixed: Surface, steps: int, *, rescale: bool = False) -> Motions:
+def refine(
+    motions: Motions, points: np.ndarray, fixed: Surface, steps: int, *, rescale: bool = False, damping: float = 0.0
+) -> Motions:
     """Gauss-Newton steps on the points' distances to the surface, which is point-to-plane ICP."""
     for _ in range(steps):
         moved = motions.move(points)
         offsets = fixed.offsets(moved)
-        distance = np.linalg.norm(offsets, axis=2, keepdims=True)
-        direction = offsets / np.maximum(distance, 1e-300)
-        outwards = rescale * (moved * direction).sum(2, keepdims=True)
-        jacobian = np.concatenate([np.cross(moved, direction), direction, outwards], 2)
-        # Damping holds still the motions that slide the surface along itself.
-        damping = len(points) * (1e-8 + 0.01 * distance.mean(1, keepdims=True)) * np.eye(7)
-        step = np.linalg.solve(jacobian.mT @ jacobian + damping, jacobian.mT @ distance)[..., 0]
-
-        turn = Rotation.from_rotvec(step[:, :3]).as_matrix()
-        growth = np.exp(step[:, 6])
-        shift = growth[:, None] * (turn @ motions.shift[..., None])[..., 0] + step[:, 3:6]
-        motions = Motions(turn @ motions.rotation, shift, growth * motions.scale)
+        before = motions
+        motions = step(motions, moved, offsets, np.ones(len(points)), rescale=rescale, damping=damping)
+        change = max(np.abs(new - old).max() for new, old in zip(motions, before, strict=True))
+        if change < 1e-10 + 0.1 * np.abs(offsets).mean((1, 2)).min():
+            break
     return motions
+
+
+def step(
+    motions: Motions, moved: np.ndarray, offsets: np.ndarray, weights: np.ndarray, *, rescale: bool, damping: float = 0
+) -> Motions:
+    """One such step, for points that each motion has ``moved`` and that should go on by ``offsets``."""
+    distance = lengths(offsets)[..., None]
+    direction = offsets / np.maximum(distance, 1e-300)
+    around = (moved[..., None] * direction[..., None, :]).reshape(*moved.shape[:2], 9) @ _CROSS
+    outwards = rescale * (moved * direction).sum(2, keepdims=True)
+    jacobian = np.concatenate([around, direction, outwards], 2)
+    weighted = jacobian.mT * (weights / weights.sum())
+    # Damping holds still the motions that slide the surface along itself.
+    damped = (damping + 1e-8 + 0.01 * distance.mean(1, keepdims=True)) * np.eye(7)
+    change = np.linalg.solve(weighted @ jacobian + damped, weighted @ distance)[..., 0]
+
+    turn = Rotation.from_rotvec(change[:, :3]).as_matrix()
+    growth = np.exp(change[:, 6])
+    shift = growth[:, None] * (turn @ motions.shift[..., None])[..., 0] + change[:, 3:6]
+    return Motions(turn @ motions.rotation, shift, growth * motions.scale)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._files import user_path
 from .._tasks import Objects, describe, require_meshes
 from ._checkpoint import Checkpoint
-from ._congruence import best_fit
+from ._best_fit import best_fit
 from ._surface import Surface
 
 

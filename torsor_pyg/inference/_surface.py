@@ -1,23 +1,19 @@
 """A mesh as a set of points in space, whatever its triangles."""
 
-from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import KDTree
 
 from ..io._internal import read_arrays
-from ._nearest import find_offsets
+from ._hull import Hull, principal_axes
+from ._nearest import find_crossings, find_farthest, find_offsets
 
-WIDTH_ERROR = 0.003  # Widths are measured in finitely many directions, which a rotation changes.
-_DIRECTIONS = 4096
-_BANDS = 8
 _SAMPLES = 4096
+_LANDMARKS = 32
 _LEAF_SIZE = 4
-_CHUNK = 2048
-_HULL_CHUNK = 64
 
 
 class _Tree(NamedTuple):
@@ -32,114 +28,132 @@ class Surface:
     Attributes:
         centre: The centroid, in the file's coordinates.
         size: The mean width in the file's units: the distance between a caliper's jaws, over all directions.
-        widths: The mean width in the narrowest eighth of the directions, in the next eighth and so on, in the file's
-            units. No rotation changes them, and moving the surface by at most d changes each by at most 2d.
+        hull: Its convex hull.
+        moments: The variance along each principal axis, from the least up.
+        axes: Those axes, as the columns of a rotation.
+        vertices: Those that belong to a face.
+        clues: Rows of a point and its distance from this surface, which have told it from others. The latest are first.
     """
 
-    def __init__(self, pos: np.ndarray, face: np.ndarray) -> None:
+    def __init__(self, pos: np.ndarray, face: np.ndarray, hull: Hull | None = None) -> None:
+        """``hull`` saves time, where the same surface has been made before."""
+        self.is_cloud = not len(face)
         # A point is a triangle with no extent.
-        self._is_cloud = not len(face)
-        face = np.arange(len(pos)).repeat(3).reshape(-1, 3) if self._is_cloud else face
-        used = np.flatnonzero(np.bincount(face.ravel()))
-        triangles = pos[face]
-        sides = triangles[:, 1:] - triangles[:, :1]
-        area = np.ones(len(face)) if self._is_cloud else np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
+        self._face = np.arange(len(pos)).repeat(3).reshape(-1, 3) if self.is_cloud else face
+        origin = pos[self._face[0, 0]]
+        a, b, c = ((pos - origin).T.take(corner, axis=1) for corner in self._face.T)
+        area = np.ones(len(pos)) if self.is_cloud else lengths(np.cross(b - a, c - a, axis=0).T)
+        if self.is_cloud and not a.any():
+            raise ValueError("all its points are in one place. Repair or remove it.")
+        if not area.any():
+            raise ValueError("none of its faces has any area. Repair or remove it.")
         self._shares = area / area.sum()
-        self.centre = centre = self._shares @ triangles.mean(1)
+        total = a + b + c
+        mean = total @ self._shares / 3
+        covariance = sum((part * self._shares) @ part.T for part in (a, b, c, total)) / 12 - np.outer(mean, mean)
+        self.centre = origin + mean
 
-        self.widths = _widths(pos[used] - centre)
-        self.size = float(self.widths.mean())
-        self._vertices = (pos[used] - centre) / self.size
-        self._triangles = (triangles - centre) / self.size
+        used = np.bincount(self._face.ravel(), minlength=len(pos)) > 0
+        centred = pos - self.centre
+        if hull is None:
+            hull = Hull.of(centred[used])
+            self.size = float(hull.widths.mean())
+        else:
+            self.size = float(np.abs(centred[used]).max() / np.abs(hull.points).max())
+        self.hull = hull.scaled(1 / hull.widths.mean())
+        self.moments, self.axes = principal_axes(covariance / self.size**2)
+        self._pos = centred / self.size
+        self.vertices = self._pos[used]
+        self.clues = np.zeros((0, 4))
 
     @classmethod
     def read(cls, path: Path, *, mirrored: bool = False) -> Self:
-        """The surface in a file that could be rendered. Its mirror image has x negated."""
+        """The surface in a file. Its mirror image has x negated."""
         pos, face = read_arrays(path)
         return cls(pos * [-1, 1, 1] if mirrored else pos, face)
 
     def __len__(self) -> int:
-        return len(self._triangles)
+        return len(self._face)
 
     @cached_property
-    def _covariance(self) -> np.ndarray:
-        points = np.concatenate([self._triangles, self._triangles.sum(1, keepdims=True)], 1)
-        return (points * self._shares[:, None, None]).reshape(-1, 3).T @ points.reshape(-1, 3) / 12
-
-    @cached_property
-    def axes(self) -> np.ndarray:
-        """The principal axes, as the columns of a rotation."""
-        axes = np.linalg.eigh(self._covariance)[1]
-        return axes * np.sign(np.linalg.det(axes))
-
-    @cached_property
-    def moments(self) -> np.ndarray:
-        """The variance along each of those axes, from the least up."""
-        return np.linalg.eigvalsh(self._covariance)
+    def _sampled(self) -> np.ndarray:
+        """The triangle of each sample."""
+        return self._pos[self._face[np.random.default_rng(0).choice(len(self), _SAMPLES, p=self._shares)]]
 
     @cached_property
     def samples(self) -> np.ndarray:
         """Random points, uniform by area. They are the same on every call."""
-        random = np.random.default_rng(0)
-        chosen = self._triangles[random.choice(len(self._triangles), _SAMPLES, p=self._shares)]
-        return np.einsum("nc,nci->ni", random.dirichlet(np.ones(3), _SAMPLES), chosen)
+        return np.einsum("nc,nci->ni", np.random.default_rng(1).dirichlet(np.ones(3), _SAMPLES), self._sampled)
 
-    def probes(self) -> Iterator[np.ndarray]:
-        """Where to look for a difference, in chunks: the samples, and for small details every vertex and face."""
-        for points in (self.samples, self._vertices, self._triangles.mean(1)):
-            for start in range(0, len(points), _CHUNK):
-                yield points[start : start + _CHUNK]
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """A few points, each as far as it can be from those before it. Tips and corners come first."""
+        tips = self.hull.points
+        points = np.concatenate([tips[:: len(tips) // 256 + 1], self.samples[:256]])
+        gaps = lengths(points - self.hull.centre)
+        chosen = []
+        for number in range(_LANDMARKS):
+            chosen.append(points[gaps.argmax()])
+            gaps = np.minimum(gaps if number else np.inf, lengths(points - chosen[-1]))
+        return np.stack(chosen)
 
     def offsets(self, points: np.ndarray, enough: float = 0.0) -> np.ndarray:
         """The exact way from each point ``[..., 3]`` to the nearest point of the surface.
 
         A point that is within ``enough`` gets any way that short, which is far quicker to find.
         """
-        flat = np.ascontiguousarray(points.reshape(-1, 3))
+        flat = points.reshape(-1, 3) @ self.axes
         out = np.empty_like(flat)
-        find_offsets(out, flat @ self.axes, float(enough), *self._tree)
+        find_offsets(out, flat, float(enough), *self._tree)
         return (out @ self.axes.T).reshape(points.shape)
+
+    def farthest(
+        self, other: "Surface", linear: np.ndarray, shift: np.ndarray, largest: float, limit: float, grain: float
+    ) -> tuple[float, np.ndarray]:
+        """`find_farthest` from this surface's faces, once moved, to another. The point is given as it was before."""
+        matrix = self.axes.T @ linear.T @ other.axes
+        moved = self._tree.corners.reshape(-1, 3) @ matrix + shift @ other.axes
+        distance, point = find_farthest(moved.reshape(-1, 9), float(largest), float(limit), float(grain), *other._tree)
+        return distance, self.axes @ np.linalg.solve(matrix.T, point - shift @ other.axes)
+
+    def across(self, count: int, least: float, most: float) -> np.ndarray:
+        """For the first samples, the way along the normal to the next face, on whichever side that is nearer.
+
+        It is NaN where there is none at a distance from ``least`` to ``most``.
+        """
+        a, b, c = self._sampled[:count].swapaxes(0, 1)
+        normals = np.cross(b - a, c - a)
+        normals /= lengths(normals)[:, None].clip(1e-300)
+        reach = np.full(count, float(most))
+        find_crossings(reach, np.hstack([self.samples[:count] @ self.axes, normals @ self.axes]), least, *self._tree)
+        return np.where(reach == most, np.nan, reach)[:, None] * normals
 
     @cached_property
     def _tree(self) -> _Tree:
         # Made things line up with their principal axes, so boxes along those fit long triangles closely.
-        triangles = (self._triangles.reshape(-1, 3) @ self.axes).reshape(-1, 3, 3)
+        pos = self._pos @ self.axes
+        middles = sum(pos.take(corner, axis=0) for corner in self._face.T)
         # A balanced k-d tree lists its points so that each half, each quarter and so on lies together.
-        triangles = triangles[KDTree(triangles.mean(1), leafsize=_LEAF_SIZE).indices]
-        ends = np.array([0, len(triangles)])
-        while np.diff(ends).max() > _LEAF_SIZE:
-            ends = np.union1d(ends, (ends[:-1] + ends[1:]) // 2)
+        order = KDTree(middles, leafsize=_LEAF_SIZE, compact_nodes=False).indices
+        corners = pos.take(self._face.take(order, axis=0), axis=0)
+        ends = np.array([0, len(corners)])
+        while len(corners) > _LEAF_SIZE * (len(ends) - 1):
+            ends = np.append(np.column_stack([ends[:-1], (ends[:-1] + ends[1:]) // 2]), len(corners))
         leaves = len(ends) - 1
 
+        a, b, c = corners.swapaxes(0, 1)
+        members = np.minimum(ends[:-1] + np.arange(_LEAF_SIZE)[:, None], ends[1:] - 1)
+        low = np.minimum(np.minimum(a, b), c).take(members, axis=0).min(0)
+        high = np.maximum(np.maximum(a, b), c).take(members, axis=0).max(0)
         boxes = np.zeros((2 * leaves, 6))
-        boxes[leaves:, :3] = np.minimum.reduceat(triangles.min(1), ends[:-1])
-        boxes[leaves:, 3:] = np.maximum.reduceat(triangles.max(1), ends[:-1])
-        while leaves > 1:
-            children = boxes[leaves : 2 * leaves].reshape(-1, 2, 6)
-            boxes[leaves // 2 : leaves] = np.hstack([children[..., :3].min(1), children[..., 3:].max(1)])
+        while leaves:
+            boxes[leaves : 2 * leaves] = np.hstack([low, high])
             leaves //= 2
-        return _Tree(triangles.reshape(-1, 9), boxes, ends)
+            low = np.minimum(low[0::2], low[1::2])
+            high = np.maximum(high[0::2], high[1::2])
+        return _Tree(corners.reshape(-1, 9), boxes, ends)
 
 
-def _widths(points: np.ndarray) -> np.ndarray:
-    unit = np.abs(points).max()
-    points = points / unit
-    if len(points) > _HULL_CHUNK:
-        points = points[ConvexHull(points, qhull_options="QJ").vertices]  # That option accepts flat ones too.
-    low = np.full(_DIRECTIONS, np.inf, np.float32)
-    high = -low
-    for start in range(0, len(points), _HULL_CHUNK):
-        reach = points[start : start + _HULL_CHUNK].astype(np.float32) @ _directions()
-        low = np.minimum(low, reach.min(0))
-        high = np.maximum(high, reach.max(0))
-    return unit * np.sort(high - low).reshape(_BANDS, -1).mean(1, dtype=np.float64)
-
-
-@cache
-def _directions() -> np.ndarray:
-    """Columns that cover half of the sphere evenly. Opposite directions have one width."""
-    number = np.arange(_DIRECTIONS) + 0.5
-    height = number / _DIRECTIONS
-    angle = np.pi * (1 + 5**0.5) * number
-    radius = np.sqrt(1 - height**2)
-    return np.stack([radius * np.cos(angle), radius * np.sin(angle), height]).astype(np.float32)
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Along the last axis. NumPy's norm takes several times as long on so short an axis."""
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
