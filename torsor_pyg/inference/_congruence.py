@@ -6,13 +6,14 @@ import numpy as np
 
 from ._motions import Motions, refine, step
 from ._starts import Starts, find_starts
-from ._surface import Surface, lengths
+from ._surface import TIPS, Surface, lengths
 from ._thickness import thinning
 
 _LEAST_ERROR = 0.001  # The hull's centre and axes are no surer than this, however small the tolerance.
 _HOPE = 2.5  # A fit of the body leaves no point more than this many times as far away as the best fit does.
 _DAMPING = 0.003  # So that the starts of a round part do not slide along its facets, and leave angles untried.
-_GRAIN = 0.01  # Faces are searched for holes in pieces of this length.
+_GRAIN = 4e-5  # Faces are searched for holes in pieces of this area.
+_FEW_STARTS = 8
 _POINTS = 256
 _CLUES = 32
 _ROUNDS = 12
@@ -55,22 +56,22 @@ class Comparison:
         scale = 1 if self.any_size else self.moving.size / self.fixed.size
         for starts in find_starts(self.moving, self.fixed, scale, self.error):
             hope = _HOPE * self.error + starts.stride
-            if fit := self._try_all(self._fitting_body(starts, hope), hope):
+            motions = self._fitting_body(starts, hope)
+            if len(motions.scale) and (fit := self._try_all(motions, hope)):
                 return fit
         return None
 
     def _fitting_body(self, starts: Starts, hope: float) -> Motions:
         """The starts that fit the landmarks and the clues, refined if none fits well as it is."""
         landmarks = self.moving.landmarks
-        motions = self._within(starts.motions, 0, landmarks[:1], starts.slack)
-        if not len(motions.scale):
-            return motions
-        misfit = motions.distances(landmarks[1:3], self.fixed).max(1)
-        best = motions.pick([int(misfit.argmin())])
-        if best.distances(landmarks, self.fixed, self.error / 2).max() <= self.error / 2 + starts.stride:
+        motions = starts.motions
+        if len(motions.scale) > _FEW_STARTS:
+            motions = self._within(motions, 0, landmarks[:2], starts.slack)
+        misfit = motions.distances(landmarks[:TIPS], self.fixed, self.error / 2).max(1)
+        if misfit.min(initial=np.inf) <= self.error / 2 + starts.stride:
             motions = motions.pick(misfit <= hope)
         else:
-            motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[3:], starts.slack)
+            motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[TIPS:], starts.slack)
             motions = self._within(motions, 1, self.fixed.landmarks, starts.slack)
             if len(motions.scale):
                 motions = refine(motions, landmarks, self.fixed, steps=5, rescale=self.any_size, damping=_DAMPING)
@@ -85,7 +86,7 @@ class Comparison:
         start = 0
         while start < len(points) and len(motions.scale):
             # Most motions fail at the first few points.
-            some = slice(start, start + max(start, 1, 64 // len(motions.scale)))
+            some = slice(start, start + max(start, 1, 32 // len(motions.scale)))
             if depths is None:
                 misses = self._distances(motions, side, points[some], limit)
             else:

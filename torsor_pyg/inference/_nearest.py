@@ -83,7 +83,11 @@ def _way_to(best: Vector, point: Vector, corners: np.ndarray, triangle: int) -> 
     a = _plus(_row(corners, triangle, 0), -1.0, point)
     b = _plus(_row(corners, triangle, 3), -1.0, point)
     c = _plus(_row(corners, triangle, 6), -1.0, point)
-    return _nearer(best, a, b, c)
+    to_box = 0.0
+    for axis in range(3):
+        gap = max(min(a[axis], b[axis], c[axis]), -max(a[axis], b[axis], c[axis]), 0.0)
+        to_box += gap * gap
+    return best if to_box >= _dot(best, best) else _nearer(best, a, b, c)
 
 
 @_inner
@@ -141,13 +145,14 @@ def find_farthest(
     """The largest distance from inside those triangles to the tree's, if above ``largest``, and where it was found.
 
     The distance to one triangle is convex. So a piece whose corners are all within ``limit`` of one triangle is within
-    it everywhere. Other pieces are halved, until no side is longer than ``grain``. It stops at a point beyond the limit.
+    it everywhere. Other pieces are halved, down to the area ``grain``. It stops at a point beyond the limit.
     """
     stack = np.empty(_DEPTH, np.int64)
     latest = ends[0]
     place = _FAR
+    pieces = [(_FAR, _FAR, _FAR)][:0]
     for i in range(len(triangles)):
-        pieces = [(_row(triangles, i, 0), _row(triangles, i, 3), _row(triangles, i, 6))]
+        pieces.append((_row(triangles, i, 0), _row(triangles, i, 3), _row(triangles, i, 6)))
         while len(pieces):
             a, b, c = pieces.pop()
             centre = _plus(_plus(a, 1 / 3, _plus(b, -1.0, a)), 1 / 3, _plus(c, -1.0, a))
@@ -157,11 +162,12 @@ def find_farthest(
                 place = centre
                 if largest > limit:
                     return largest, place
+            normal = _cross(_plus(b, -1.0, a), _plus(c, -1.0, a))
+            if _dot(normal, normal) <= 4 * grain * grain:
+                continue
             for _ in range(2):  # The longest side becomes ab.
                 if _apart(a, b) < max(_apart(b, c), _apart(c, a)):
                     a, b, c = b, c, a
-            if _apart(a, b) <= grain * grain:
-                continue
             for corner in (a, b, c):
                 way = _way_to(_FAR, corner, corners, latest)
                 if _dot(way, way) > limit * limit:

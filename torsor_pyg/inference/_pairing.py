@@ -15,6 +15,7 @@ from ._surface import Surface
 
 _KEPT_TRIANGLES = 3_000_000  # About 500 MB.
 _LEAST_TRIANGLES = 2500  # What a surface costs however small it is.
+_GUESSES = 16
 _MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
@@ -116,11 +117,10 @@ class Pairing:
                 yield first, second, there.then(back.inverse())
 
     def _follow(self, number: int, leaders: np.ndarray) -> bool:
-        """Join the most similar leader if it fits, or else become one."""
+        """Join one of the most similar leaders if it fits, or else become one."""
         alike = self._candidates(number, leaders, self.tolerance / 2)
         unlikeness = np.abs(self.habits[alike] - self.habits[number]).max(1)
-        if len(alike) and unlikeness.min() < self.tolerance:
-            leader = int(alike[unlikeness.argmin()])
+        for leader in alike[unlikeness.argsort()[: min((unlikeness < self.tolerance).sum(), _GUESSES)]].tolist():
             if link := self._fit(number, leader, self.tolerance / 2, False, self.walls):
                 self.followers[leader][number] = link
                 self.room[leader] = max(self.room[leader], link.needed)

@@ -11,6 +11,7 @@ from ..io._internal import read_arrays
 from ._hull import Hull, principal_axes
 from ._nearest import find_crossings, find_farthest, find_offsets
 
+TIPS = 6
 _SAMPLES = 4096
 _LANDMARKS = 32
 _LEAF_SIZE = 4
@@ -31,7 +32,6 @@ class Surface:
         hull: Its convex hull.
         moments: The variance along each principal axis, from the least up.
         axes: Those axes, as the columns of a rotation.
-        vertices: Those that belong to a face.
         clues: Rows of a point and its distance from this surface, which have told it from others. The latest are first.
     """
 
@@ -63,7 +63,6 @@ class Surface:
         self.hull = hull.scaled(1 / hull.widths.mean())
         self.moments, self.axes = principal_axes(covariance / self.size**2)
         self._pos = centred / self.size
-        self.vertices = self._pos[used]
         self.clues = np.zeros((0, 4))
 
     @classmethod
@@ -74,6 +73,14 @@ class Surface:
 
     def __len__(self) -> int:
         return len(self._face)
+
+    @cached_property
+    def vertices(self) -> np.ndarray:
+        """Those that belong to a face. Neighbours come together, which makes them quicker to look up."""
+        corners = self._sorted_faces.ravel()
+        last = np.zeros(len(self._pos), np.int64)
+        last[corners] = np.arange(len(corners))
+        return self._pos[corners[last[corners] == np.arange(len(corners))]]
 
     @cached_property
     def _sampled(self) -> np.ndarray:
@@ -87,13 +94,13 @@ class Surface:
 
     @cached_property
     def landmarks(self) -> np.ndarray:
-        """A few points, each as far as it can be from those before it. Tips and corners come first."""
-        tips = self.hull.points
-        points = np.concatenate([tips[:: len(tips) // 256 + 1], self.samples[:256]])
+        """A few points, each as far as it can be from those before it. The first `TIPS` are the hull's corners."""
+        tips = self.hull.points[:: len(self.hull.points) // 256 + 1]
+        points = np.concatenate([tips, self.samples[:256]])
         gaps = lengths(points - self.hull.centre)
         chosen = []
         for number in range(_LANDMARKS):
-            chosen.append(points[gaps.argmax()])
+            chosen.append(points[gaps[: len(tips) if number < TIPS else None].argmax()])
             gaps = np.minimum(gaps if number else np.inf, lengths(points - chosen[-1]))
         return np.stack(chosen)
 
@@ -129,13 +136,15 @@ class Surface:
         return np.where(reach == most, np.nan, reach)[:, None] * normals
 
     @cached_property
+    def _sorted_faces(self) -> np.ndarray:
+        """A balanced k-d tree lists its points so that each half, each quarter and so on lies together."""
+        middles = sum(self._pos.take(corner, axis=0) for corner in self._face.T) @ self.axes
+        return self._face.take(KDTree(middles, leafsize=_LEAF_SIZE).indices, axis=0)
+
+    @cached_property
     def _tree(self) -> _Tree:
         # Made things line up with their principal axes, so boxes along those fit long triangles closely.
-        pos = self._pos @ self.axes
-        middles = sum(pos.take(corner, axis=0) for corner in self._face.T)
-        # A balanced k-d tree lists its points so that each half, each quarter and so on lies together.
-        order = KDTree(middles, leafsize=_LEAF_SIZE, compact_nodes=False).indices
-        corners = pos.take(self._face.take(order, axis=0), axis=0)
+        corners = (self._pos @ self.axes).take(self._sorted_faces, axis=0)
         ends = np.array([0, len(corners)])
         while len(corners) > _LEAF_SIZE * (len(ends) - 1):
             ends = np.append(np.column_stack([ends[:-1], (ends[:-1] + ends[1:]) // 2]), len(corners))
