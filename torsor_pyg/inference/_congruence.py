@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._motions import Motions, refine, step
+from ._motions import Motions, has_settled, refine, step
 from ._starts import Starts, find_starts
 from ._surface import TIPS, Surface, lengths
 from ._thickness import thinning
@@ -14,7 +14,8 @@ _HOPE = 2.5  # A fit of the body leaves no point more than this many times as fa
 _DAMPING = 0.003  # So that the starts of a round part do not slide along its facets, and leave angles untried.
 _GRAIN = 4e-5  # Faces are searched for holes in pieces of this area.
 _FEW_STARTS = 8
-_POINTS = 256
+_POINTS = 128
+_PROBES = 1024
 _CLUES = 32
 _ROUNDS = 12
 _BALANCING_STEPS = 40
@@ -51,6 +52,7 @@ class Comparison:
         # Where sizes are divided out, an error in the size moves the points as well.
         self.error = max(tolerance, _LEAST_ERROR) * (1.5 if any_size else 1)
         self.witnesses = [np.zeros((0, 3)), np.zeros((0, 3))]
+        self.failed: Motions | None = None
 
     def find_fit(self) -> Fit | None:
         scale = 1 if self.any_size else self.moving.size / self.fixed.size
@@ -67,6 +69,8 @@ class Comparison:
         motions = starts.motions
         if len(motions.scale) > _FEW_STARTS:
             motions = self._within(motions, 0, landmarks[:2], starts.slack)
+        for side, points in enumerate(self.witnesses):
+            motions = self._within(motions, side, points, starts.slack)
         misfit = motions.distances(landmarks[:TIPS], self.fixed, self.error / 2).max(1)
         if misfit.min(initial=np.inf) <= self.error / 2 + starts.stride:
             motions = motions.pick(misfit <= hope)
@@ -74,7 +78,7 @@ class Comparison:
             motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[TIPS:], starts.slack)
             motions = self._within(motions, 1, self.fixed.landmarks, starts.slack)
             if len(motions.scale):
-                motions = refine(motions, landmarks, self.fixed, steps=5, rescale=self.any_size, damping=_DAMPING)
+                motions = refine(motions, landmarks, self.fixed, steps=5, damping=_DAMPING)
         for side, surface in enumerate(self.surfaces):
             motions = self._within(motions, side, surface.clues[:, :3], hope, surface.clues[:, 3])
         return motions
@@ -101,34 +105,38 @@ class Comparison:
         return motions.scale[:, None] * motions.inverse().distances(points, self.moving, enough / motions.scale.max())
 
     def _try_all(self, motions: Motions, hope: float) -> Fit | None:
+        motions = self._promising(motions, hope)
         for side, surface in enumerate(self.surfaces):
-            motions = self._within(motions, side, np.concatenate([self.witnesses[side], surface.landmarks]), hope)
-        if not len(motions.scale):
-            return None
-        body = motions.distances(self.moving.landmarks, self.fixed).max(1)
-        strain = self._strain(motions, [0, 0])
-        while len(body):
-            best = int((body + strain.max(1, initial=0)).argmin())
-            known = [len(points) for points in self.witnesses]
-            if fit := self._attempt(motions.pick([best]), hope):
+            motions = self._within(motions, side, surface.landmarks, hope)
+        while len(motions.scale):
+            body = motions.distances(self.moving.landmarks[:TIPS], self.fixed).max(1)
+            best = (body + self._strain(motions).max(1, initial=0)).argmin()
+            if fit := self._attempt(motions.pick([int(best)]), hope):
                 return fit
-            strain = np.hstack([strain, self._strain(motions, known)])
-            # A start that is no better at any of the points that defeated this one would fail as it did.
-            telling = strain[best] >= min(strain[best].max(initial=0), self.tolerance) / 2
-            kept = (strain[:, telling] < 0.75 * strain[best, telling]).any(1) & (strain.max(1, initial=0) <= hope)
-            motions = motions.pick(kept)
-            body = body[kept]
-            strain = strain[kept]
+            self.failed = motions.pick([int(best)])
+            motions = self._promising(motions.pick(np.arange(len(body)) != best), hope)
         return None
 
-    def _strain(self, motions: Motions, known: list[int]) -> np.ndarray:
-        """The distances of each side's witnesses, after those that are known."""
-        return np.hstack([self._distances(motions, side, self.witnesses[side][known[side] :]) for side in (0, 1)])
+    def _promising(self, motions: Motions, hope: float) -> Motions:
+        """A start that is no better at the witnesses that defeated the last one would fail as that did."""
+        if self.failed is None:
+            return motions
+        for side, points in enumerate(self.witnesses):
+            motions = self._within(motions, side, points, hope)
+        if not len(motions.scale):
+            return motions
+        defeat = self._strain(self.failed)[0]
+        telling = defeat >= min(defeat.max(), self.tolerance) / 2
+        strain = self._strain(motions)[:, telling]
+        is_better = (strain < 0.75 * defeat[telling]).any(1) & (strain.sum(1) < 0.9 * defeat[telling].sum())
+        return motions.pick(is_better)
+
+    def _strain(self, motions: Motions) -> np.ndarray:
+        return np.hstack([self._distances(motions, side, points) for side, points in enumerate(self.witnesses)])
 
     def _attempt(self, start: Motions, hope: float) -> Fit | None:
         """Fit by least squares and, if that nearly passes, so that the largest distance is least."""
-        points = np.concatenate([self.moving.samples[:_POINTS], self.moving.landmarks, self.witnesses[0]])
-        motion: Motions | None = refine(start, points, self.fixed, steps=12, rescale=self.any_size)
+        motion: Motions | None = self._polish(start)
         for _ in range(_ROUNDS):
             if motion is None:
                 break
@@ -139,34 +147,47 @@ class Comparison:
             motion = self._balance(motion) if distance <= hope else None
         return None
 
+    def _polish(self, motion: Motions) -> Motions:
+        for _ in range(_ROUNDS):
+            moved, offsets = self._ties(motion)
+            before = motion
+            motion = step(motion, moved, offsets, np.ones(moved.shape[1]), rescale=self.any_size)
+            if has_settled(motion, before, offsets):
+                break
+        return motion
+
     def _balance(self, motion: Motions) -> Motions | None:
         """Lawson's method: weigh each point by its distances so far, until all are within the tolerance."""
-        own, other = (
-            np.concatenate([witnesses, surface.landmarks, surface.samples[: _POINTS // 4]])
-            for witnesses, surface in zip(self.witnesses, self.surfaces, strict=True)
-        )
-        weights = np.ones(len(own) + len(other))
+        weights = np.ones(1)
         for number in range(_BALANCING_STEPS):
-            there = motion.move(own)[0]
-            back = motion.inverse().move(other)[0]
-            nearest = motion.move(back + self.moving.offsets(back))[0]
-            offsets = np.concatenate([self.fixed.offsets(there), other - nearest])
-            shares = lengths(offsets) / self.tolerance
+            moved, offsets = self._ties(motion)
+            shares = lengths(offsets[0]) / self.tolerance
             if shares.max() < 0.9 + 0.1 * number / _BALANCING_STEPS:
                 return motion
             # No motion's largest distance is below the least weighted mean.
             if number > 2 and np.average(shares**2, weights=weights) > 1.05:
                 break
-            weights *= shares + 0.05
+            weights = weights * (shares + 0.05)
             weights = weights / weights.mean() + 1e-3
-            motion = step(motion, np.concatenate([there, nearest])[None], offsets[None], weights, rescale=self.any_size)
+            motion = step(motion, moved, offsets, weights, rescale=self.any_size)
         return None
+
+    def _ties(self, motion: Motions) -> tuple[np.ndarray, np.ndarray]:
+        """Points of the moved surface, and the ways from them to the fixed one. Half are chosen on each surface."""
+        own, other = (
+            np.concatenate([witnesses, surface.landmarks, surface.samples[:_POINTS]])
+            for witnesses, surface in zip(self.witnesses, self.surfaces, strict=True)
+        )
+        there = motion.move(own)
+        back = motion.inverse().move(other)[0]
+        nearest = motion.move(back + self.moving.offsets(back))
+        return np.hstack([there, nearest]), np.hstack([self.fixed.offsets(there), other - nearest])
 
     def _largest_distance(self, motion: Motions) -> float:
         """From either surface to the other. It stops at the first test that finds one beyond the tolerance."""
         largest = 0.0
         for probes in (
-            [surface.samples[: 4 * _POINTS] for surface in self.surfaces],
+            [surface.samples[: _PROBES] for surface in self.surfaces],
             [surface.vertices for surface in self.surfaces],
         ):
             for side, points in enumerate(probes):

@@ -42,19 +42,22 @@ def starts(moving: Surface, fixed: Surface, guesses: np.ndarray, scale: float = 
     return Motions.of(np.concatenate([guesses, fixed.axes @ _CUBE @ moving.axes.T]), scale)
 
 
-def refine(
-    motions: Motions, points: np.ndarray, fixed: Surface, steps: int, *, rescale: bool = False, damping: float = 0.0
-) -> Motions:
+def refine(motions: Motions, points: np.ndarray, fixed: Surface, steps: int, *, damping: float = 0) -> Motions:
     """Gauss-Newton steps on the points' distances to the surface, which is point-to-plane ICP."""
     for _ in range(steps):
         moved = motions.move(points)
         offsets = fixed.offsets(moved)
         before = motions
-        motions = step(motions, moved, offsets, np.ones(len(points)), rescale=rescale, damping=damping)
-        change = max(np.abs(new - old).max() for new, old in zip(motions, before, strict=True))
-        if change < 1e-10 + 0.1 * np.abs(offsets).mean((1, 2)).min():
+        motions = step(motions, moved, offsets, np.ones(len(points)), rescale=False, damping=damping)
+        if has_settled(motions, before, offsets):
             break
     return motions
+
+
+def has_settled(motions: Motions, before: Motions, offsets: np.ndarray) -> bool:
+    """Whether a step was small beside the distances that are left."""
+    change = max(np.abs(new - old).max() for new, old in zip(motions, before, strict=True))
+    return change < 1e-10 + 0.1 * np.abs(offsets).mean((1, 2)).min()
 
 
 def step(
