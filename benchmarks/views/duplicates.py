@@ -6,7 +6,7 @@ Each plate and a fifth of the meshes get a copy. It is turned and moved, half of
 is shifted by up to 0.05% of the mean width along each axis, and it is saved as STL. ModelNet also repeats some shapes,
 so trimesh (with rtree) measures up to 100 of the other pairs again. Times are CPU seconds: set OMP_NUM_THREADS=1.
 
-`--release` is a checkout of release 0.2, which then searches the last folder too, with the model that it trained in RUN.
+`--release` is a checkout of release 0.2, which then searches the last folder too, with the model in RUN.
 """
 
 import argparse

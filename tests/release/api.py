@@ -13,6 +13,12 @@ RECORD = Path(__file__).with_name(f"v{torsor_pyg.__version__.split('.')[1]}") / 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 # Defaults that were changed on purpose. Each has its upgrade step in the changelog.
 CHANGED = {"*outlier_angle=0.17453292519943295": "*outlier_angle=None"}
+# What was taken out on purpose, with such a step too: a name's parameter, or with None the name itself.
+DROPPED = {
+    "inference.find_duplicates": "checkpoint",
+    "torsor duplicates": "model",
+    "torsor duplicates --accelerator": None,
+}
 
 
 def _parameters(function):
@@ -69,6 +75,7 @@ def breaks(old, new):
             and all("=" in p or "..." in p for p in added)
         )
 
+    old = {name: [p for p in old[name] if p != DROPPED.get(name)] for name in old if DROPPED.get(name, "") is not None}
     return [name for name, parameters in old.items() if name not in new or not compatible(parameters, new[name])]
 
 

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 from torsor_pyg import cli
 from torsor_pyg._tasks import Orienting
 from torsor_pyg.groups import get_group
-from torsor_pyg.inference import Checkpoint, Index, evaluate, find_duplicates, orient
+from torsor_pyg.inference import Checkpoint, Index, evaluate, orient
 from torsor_pyg.io import read_mesh, write_mesh
 from torsor_pyg.models import MVCNN
 from torsor_pyg.nn import RotationDensity
@@ -66,7 +66,7 @@ def test_a_model_that_learned_nothing_asks_whether_the_files_stand_alike():
 def test_a_model_serves_only_the_task_that_it_learned(run, shapes):
     with pytest.raises(ValueError, match="names no classes"):
         Checkpoint.load(run).predict(shapes / "chair")
-    for call in (orient, find_duplicates, Index.build):
+    for call in (orient, Index.build):
         with pytest.raises(ValueError, match=r"Checkpoint\.load"):
             call(str(run), shapes / "chair")
     with pytest.raises(ValueError, match="not trained to orient"):

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from .._fourier import correlate, rotation_peaks
 from ..reps import Rep
 from ._base import in_evaluation, join, task_of
-from ._batches import augment
 from ._objects import Objects
 from ._typed import first_rotations
 
@@ -34,14 +33,11 @@ class Described(NamedTuple):
         return rotation_peaks(correlate(irreps, features[:1], features[1:]), steps=2)[0].numpy()
 
 
-def describe(model: Any, objects: Objects, *, mirrors: bool = False) -> Described:
-    """With ``mirrors``, each object's row is followed by one for its mirror image, which has x negated."""
+def describe(model: Any, objects: Objects) -> Described:
     task: Any = task_of(model)
-    hands = range(1 + mirrors)
-    graphs = (augment(data.clone(), True, 0) if mirrored else data for data in objects for mirrored in hands)
     rows = []
     with in_evaluation(model) as device:
-        for data in task.collate(graphs, 32, device):
+        for data in task.collate(objects, 32, device):
             encoding = model.encode_views(data.to(device))
             output = model.head(encoding)
             irreps, features = task.turning_features(model, encoding, output)
@@ -50,4 +46,4 @@ def describe(model: Any, objects: Objects, *, mirrors: bool = False) -> Describe
             else:
                 rows.append((output.descriptor, irreps.act(first_rotations(data).mT.to(features), features)))
     descriptors, features = join(rows)
-    return Described([path for path in objects.paths for _ in hands], descriptors, features, irreps)
+    return Described(objects.paths, descriptors, features, irreps)

@@ -4,36 +4,47 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ._flags import RUN, add_rows
-from ._output import print_rows, short
+from ._flags import SKIP
+from ._output import drawer, print_rows, short
 
 
 def add_duplicates_flags(add: Callable[..., object]) -> None:
-    add("model", metavar="RUN", help=f"{RUN}, trained on meshes in any way")
     add("paths", metavar="FOLDER", nargs="+", help="folders of meshes, or meshes")
     add(
         "--tolerance",
         type=float,
         help="how far apart the surfaces may be at any point, as a share of their mean width (default: 0.005)",
     )
+    add("--near", type=float, metavar="TOLERANCE", help="also list the near misses within this one, such as 0.02")
     add("--mirrors", action="store_true", help="count a mirror image as the same shape")
     add("--any-size", action="store_true", help="count a scaled copy as the same shape")
-    add_rows(add)
+    add("--plot", metavar="PICTURE", help="draw each group, and each near miss, in a row")
+    add("--format", dest="form", choices=["table", "json", "csv"], help="(default: table)")
+    add("--skip-bad", action="store_true", help=SKIP)
 
 
-def duplicates(model: str, paths: list[str], form: str = "table", accelerator: str = "auto", **options: Any) -> None:
+def duplicates(paths: list[str], plot: str | None = None, form: str = "table", **options: Any) -> None:
     """List the pairs of meshes that are the same shape, however turned, moved or remeshed."""
-    from ..inference import Checkpoint, find_duplicates
+    from ..inference import find_duplicates
 
-    pairs = find_duplicates(Checkpoint.load(model, device=accelerator), paths, progress=True, **options)
-    columns = ["object", "match", "distance"]
+    draw = drawer(plot, "plot_duplicates")
+    pairs = find_duplicates(paths, progress=True, **options)
+    columns = ["object", "match", "distance", "group"] + ["near_miss"] * ("near" in options)
+    columns += ["object_size", "match_size", "object_triangles", "match_triangles", "materials_differ", "uvs_differ"]
     columns += ["mirrored"] * ("mirrors" in options) + ["scale"] * ("any_size" in options)
-    columns += ["rotation", "shift"] * (form != "table")
+    columns += ["object_bytes", "match_bytes", "rotation", "shift"] * (form != "table")
+    files = {path: (short(path), path.stat().st_size) for path in {path for pair in pairs for path in pair[:2]}}
     rows = []
     for pair in pairs:
-        values = pair._asdict() | {"object": short(pair.object), "match": short(pair.match)}
+        values = pair._asdict() | {"near_miss": pair.group is None}
         values |= {"rotation": pair.rotation.tolist(), "shift": pair.shift.tolist()}
+        for side, path, size, triangles in zip(("object", "match"), pair, pair.sizes, pair.triangles, strict=False):
+            values[side], values[f"{side}_bytes"] = files[path]
+            values |= {f"{side}_size": size, f"{side}_triangles": triangles}
         rows.append({column: values[column] for column in columns})
     print_rows(rows, form, columns)
-    if not rows:
-        print("No duplicates. Mirror images need --mirrors, and scaled copies --any-size.", file=sys.stderr)
+    if rows:
+        draw(pairs)
+    else:
+        found = "No duplicates, and so no picture" if plot else "No duplicates"
+        print(f"{found}. Mirror images need --mirrors, and scaled copies --any-size.", file=sys.stderr)

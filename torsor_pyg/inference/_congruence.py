@@ -187,7 +187,7 @@ class Comparison:
         """From either surface to the other. It stops at the first test that finds one beyond the tolerance."""
         largest = 0.0
         for probes in (
-            [surface.samples[: _PROBES] for surface in self.surfaces],
+            [surface.samples[:_PROBES] for surface in self.surfaces],
             [surface.vertices for surface in self.surfaces],
         ):
             for side, points in enumerate(probes):

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, product
 from numbers import Real
 from pathlib import Path
@@ -21,7 +21,7 @@ from .._files import reading
 from .._tasks import Paths, each_path, refuse_unreadable
 from ..datasets._internal import find_objects, make_recipe
 from ..io._internal import read_arrays
-from ._appearance import Appearance, read_appearance
+from ._appearance import read_appearance
 from ._checkpoint import Checkpoint
 from ._index import normal_path
 from ._pairing import SAME, Link, Pairing, Shapes
@@ -107,7 +107,8 @@ def find_duplicates(
         raise ValueError(
             f"near is a share of an object's width, from the tolerance, {tolerance}, to {MAX_TOLERANCE}, got {near!r}."
         )
-    shapes, numbers = _read(_distinct_files(each_path(paths)), progress, skip_bad)
+    given = each_path(paths)
+    shapes, numbers = _read(_distinct_files(given), progress, skip_bad)
 
     def links(limit: float, walls: bool) -> dict[tuple[Path, Path], Link]:
         pairing = Pairing(shapes, limit, mirrors=mirrors, any_size=any_size, walls=walls)
@@ -116,13 +117,13 @@ def find_duplicates(
     duplicates = links(tolerance, walls=True)
     groups = _groups(sorted(duplicates))
     misses = {} if near is None else links(near, walls=False)
-    appearance = cache(read_appearance)
+    appearance = cache(partial(read_appearance, folders=[path for path in given if path.is_dir()]))
     rows = []
     for pair, link in sorted((misses | duplicates).items()):
         first, second = (shapes.all[numbers[path]] for path in pair)
         volume = np.linalg.det(link.matrix[:3, :3])
         scale = float(np.cbrt(abs(volume))) if any_size else 1.0
-        looks: list[Appearance] = [appearance(path) for path in pair]
+        materials_differ, uvs_differ = appearance(pair[0]).differences(appearance(pair[1]))
         row = Duplicate(
             *pair,
             distance=link.distance,
@@ -133,8 +134,8 @@ def find_duplicates(
             group=groups[pair[0]] if pair in duplicates else None,
             sizes=(first.size, second.size),
             triangles=(first.triangles, second.triangles),
-            materials_differ=looks[0].materials_differ(looks[1]),
-            uvs_differ=looks[0].uvs_differ(looks[1]),
+            materials_differ=materials_differ,
+            uvs_differ=uvs_differ,
         )
         rows.append(row)
     return sorted(rows, key=lambda row: row.group or np.inf)

@@ -60,7 +60,7 @@ class Hull(NamedTuple):
         return Hull(factor * self.points, factor * self.widths, factor * self.centre, factor * self.radii, self.axes)
 
     def turning(self) -> tuple[np.ndarray, np.ndarray]:
-        """How fast the reach changes in a turn about each of three axes, squared, and those. A lathe's axis is first."""
+        """How fast the reach changes in turns about three axes, squared, and those. A lathe's axis is first."""
         directions = _directions()[:, ::8].T
         directions = np.concatenate([directions, -directions])
         touching = np.stack([self.points[(self.points @ direction).argmax()] for direction in directions])

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .._files import user_path
 from .._tasks import Objects, describe, require_meshes
-from ._checkpoint import Checkpoint
 from ._best_fit import best_fit
+from ._checkpoint import Checkpoint
 from ._surface import Surface
 
 

@@ -96,7 +96,7 @@ def _poles(moving: Surface, fixed: Surface, scale: float, error: float) -> tuple
     places: list[np.ndarray] = []
     while len(other) and len(places) < _POLES:
         places.append(other[0])
-        other = other[lengths(other - other[0]) > _PULL * error / 2]
+        other = other[lengths(other - other[0]) > 2 * _STRIDE * error]
     return pole, places
 
 

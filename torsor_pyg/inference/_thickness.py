@@ -7,7 +7,7 @@ from ._surface import Surface, lengths
 
 _STRICTNESS = 16  # A thickness may change by this many tolerances, as a share of itself: by 8%, at the default.
 _NOISE = 0.25  # In tolerances, the largest uneven change of a thickness that is taken for noise.
-_EVENNESS = 10  # A change is even if it is this many times its own spread.
+_EVENNESS = 10  # A change is even if it is this many times its noise.
 _ROUNDING = 1e-5
 _SHARE = 0.2  # Of the surface. A change in less of it is a detail, which the tolerance alone judges.
 _POINTS = 256
@@ -33,9 +33,13 @@ def thinning(own: Surface, other: Surface, motion: Motions) -> tuple[float, np.n
     loss = ((offsets[0] - offsets[1]) * (sides[1] - sides[0])).sum(1) / thickness
 
     needed = loss / (_STRICTNESS * thickness)
-    typical = loss[needed >= np.sort(needed)[-rank] / 2]
-    spread = np.median(np.abs(typical - np.median(typical))) if len(typical) else 0
-    is_even = loss > max(_EVENNESS * spread, _ROUNDING)
+    if (enough := np.sort(needed)[-rank]) <= 0:
+        return 0.0, own.samples[:0]
+    typical = needed >= enough / 2
+    # Noise makes the loss vary. Where it is larger than the wall, it puts the other surface outside the wall instead.
+    variation = np.abs(loss - np.median(loss[typical]))
+    outside = lengths(offsets).sum(0) - loss
+    is_even = loss > max(_EVENNESS * np.median((variation + outside)[typical]), _ROUNDING)
     needed = np.where(is_even, needed, np.minimum(needed, loss / _NOISE))
     worst = needed.argsort()[-rank:]
-    return max(float(needed[worst[0]]), 0.0), np.stack([near[worst[rank // 2]], far[worst[rank // 2]]])
+    return float(needed[worst[0]]), np.stack([near[worst[rank // 2]], far[worst[rank // 2]]])

@@ -72,7 +72,7 @@ def companions(path: Path, folders: Sequence[Path] = (), *, geometry_only: bool 
 def _names(path: Path, kind: str, geometry_only: bool) -> list[list[str]]:
     """The spellings of each name in a file of that kind."""
     if kind == ".mtl":
-        return [or_beside(_MAP_OPTIONS.sub("", line, count=1).strip('"')) for line in _lines(_MAPS, path.read_bytes())]
+        return [or_beside(map_name(line)) for line in _lines(_MAPS, path.read_bytes())]
     with reading(path):
         if kind in GLTF_SUFFIXES:
             return list(map(uri_spellings, external_uris(read_json(path), geometry_only)))
@@ -81,7 +81,7 @@ def _names(path: Path, kind: str, geometry_only: bool) -> list[list[str]]:
         if kind == ".ply":
             return list(map(or_beside, _lines(_TEXTURES, path.read_bytes().partition(b"end_header")[0])))
         if kind == ".obj":
-            return [or_beside(name) for line in _lines(_MATERIALS, path.read_bytes()) for name in _libraries(line)]
+            return [or_beside(name) for line in _lines(_MATERIALS, path.read_bytes()) for name in library_names(line)]
     return []
 
 
@@ -91,6 +91,11 @@ def _lines(pattern: re.Pattern[bytes], content: bytes) -> list[str]:
     return [re.sub(r"\s+#\s.*", "", line) for line in lines]
 
 
-def _libraries(line: str) -> list[str]:
+def map_name(line: str) -> str:
+    """The file that a material's map names, after its options."""
+    return _MAP_OPTIONS.sub("", line, count=1).strip('"')
+
+
+def library_names(line: str) -> list[str]:
     """Spaces part the names in a ``mtllib`` line, but exporters also write names that have some."""
     return [name.strip('"') for name in re.split(r'(?i)(?:(?<=\.mtl)|(?<=\.mtl"))\s+', line)]

@@ -33,7 +33,7 @@ class _Part(NamedTuple):
 
 def parse_glb(content: bytes, path: Path) -> Arrays:
     with understanding(), np.errstate(all="ignore"):  # A vertex that is not finite is refused later, by its number.
-        parts = [part for _, part in _parts(GlbFile(content, home_of(path)))]
+        parts = [part for _, _, part in placed_parts(GlbFile(content, home_of(path)))]
     if not parts:
         raise ValueError("its scene has no meshes. Export it again.")
     # Beside surfaces, points and lines are markers and outlines. Without any, their vertices are a point cloud.
@@ -47,14 +47,14 @@ def primitives_by_name(content: bytes) -> dict[str, list[Arrays]]:
         return {}
     roots = {index: root for root in _scene_roots(file) for index in world_matrices(file, [root])}
     found: dict[str, list[Arrays]] = {}
-    for index, part in _parts(file):
+    for index, _, part in placed_parts(file):
         if len(part.face):
             found.setdefault(file.item("nodes", roots[index]).get("name", ""), []).append(part)
     return found
 
 
-def _parts(file: GlbFile) -> Iterator[tuple[int, _Part]]:
-    """Each primitive of each node, where the scene places it, with the node's index."""
+def placed_parts(file: GlbFile) -> Iterator[tuple[int, Json, _Part]]:
+    """Each primitive of each node, where the scene places it, with the node's index and its own JSON."""
     for name in file.root.get("extensionsRequired", []):
         if name not in _READ_EXTENSIONS and not _HARMLESS_EXTENSIONS.fullmatch(name):
             raise _needs(name)
@@ -77,9 +77,13 @@ def _parts(file: GlbFile) -> Iterator[tuple[int, _Part]]:
             face = _triangles(drawn, primitive.get("mode", _TRIANGLES))
             if joints is not None and "JOINTS_0" in primitive["attributes"]:
                 part = _skin(_Part(pos, face), _blend(file, primitive["attributes"], joints, world[index]))
-                yield index, part if len(face) else _Part(part.pos[np.unique(drawn)], face)
+                yield index, stored | primitive, part if len(face) else _Part(part.pos[np.unique(drawn)], face)
             else:
-                yield index, _Part(*place(pos if len(face) else pos[np.unique(drawn)], face, copies))
+                yield (
+                    index,
+                    stored | primitive,
+                    _Part(*place(pos if len(face) else pos[np.unique(drawn)], face, copies)),
+                )
 
 
 def _needs(extension: str) -> Unsupported:

@@ -145,6 +145,12 @@ class GlbFile:
             raise ValueError(f"an accessor does not fit in buffer view {source['bufferView']}")
         return np.ndarray((count, width), dtype, content, offset, (stride, dtype.itemsize))
 
+    def embedded(self, image: Json) -> bytes | None:
+        """An image's bytes, unless it is a file of its own."""
+        if "bufferView" in image:
+            return bytes(self._view(image["bufferView"]))
+        return _inline(image["uri"]) if _is_data(image["uri"]) else None
+
     def _view(self, index: int) -> memoryview:
         view = self.item("bufferViews", index)
         start = view.get("byteOffset", 0)

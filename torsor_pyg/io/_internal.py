@@ -11,4 +11,6 @@ from ._locate import home_of
 from ._mesh import PARSERS, read_arrays
 from ._mesh_writer import write_arrays, write_labelled
 from ._nerf import read_nerf_frames
+from ._paint import Paint, Patch
+from ._step import STEP_SUFFIXES
 from ._turned import turned_content

@@ -52,6 +52,7 @@ class Ply(NamedTuple):
     Attributes:
         of_vertices: A value for each vertex.
         of_faces: One for each polygon.
+        lists: A list for each polygon.
     """
 
     pos: np.ndarray
@@ -59,6 +60,7 @@ class Ply(NamedTuple):
     of_vertices: _Columns
     of_faces: _Columns
     polygons: Any
+    lists: _Columns
 
 
 def parse_ply(content: bytes) -> Arrays:
@@ -81,7 +83,9 @@ def parse_ply_properties(content: bytes, names: Collection[str]) -> Ply:
     pos = np.column_stack([vertex[axis] for axis in "xyz"]).astype(np.float64)
     face = columns.get("face", {})
     polygons: Any = face.get("vertex_indices", face.get("vertex_index", None if face else []))
-    return Ply(pos, _faces(pos, polygons), _numbers(vertex, names), _numbers(face, names), polygons)
+    of_faces = _numbers(face, names)
+    lists = {name: face[name] for name in face if name in names and name not in of_faces}
+    return Ply(pos, _faces(pos, polygons), _numbers(vertex, names), of_faces, polygons, lists)
 
 
 def split_header(content: bytes) -> tuple[Header, int]:

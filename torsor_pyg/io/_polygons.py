@@ -72,7 +72,13 @@ def place(pos: np.ndarray, face: np.ndarray, matrices: np.ndarray) -> Arrays:
 
 def weld(corners: np.ndarray) -> Arrays:
     """One vertex for each place, in the order in which the faces first name them."""
-    _, first, welded = np.unique(corners + 0.0, axis=0, return_index=True, return_inverse=True)  # -0.0 + 0.0 is 0.0.
+    # A column at a time, since NumPy sorts numbers far faster than rows.
+    welded = np.unique(corners[:, 0], return_inverse=True)[1]
+    for column in corners.T[1:]:
+        ranks = np.unique(column, return_inverse=True)[1]
+        welded = np.unique(welded * len(corners) + ranks, return_inverse=True)[1]
+    first = np.full(welded.max(initial=-1) + 1, len(corners))
+    np.minimum.at(first, welded, np.arange(len(corners)))
     return corners[np.sort(first)], first.argsort().argsort()[welded].reshape(-1, 3)
 
 

@@ -1,5 +1,6 @@
 """Pictures, as Matplotlib figures that need no display: call their ``savefig``. This needs the ``train`` extra."""
 
+from ._duplicates import plot_duplicates
 from ._frustration import plot_frustration
 from ._orientation import plot_orientations
 from ._retrieval import plot_retrieval
@@ -11,6 +12,7 @@ from ._view_graph import plot_view_graph
 
 __all__ = [
     "plot_confusion",
+    "plot_duplicates",
     "plot_frustration",
     "plot_learning_curves",
     "plot_orientations",
