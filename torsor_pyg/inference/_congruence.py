@@ -13,7 +13,7 @@ _LEAST_ERROR = 0.001  # The hull's centre and axes are no surer than this, howev
 _HOPE = 2.5  # A fit of the body leaves no point more than this many times as far away as the best fit does.
 _DAMPING = 0.003  # So that the starts of a round part do not slide along its facets, and leave angles untried.
 _GRAIN = 4e-5  # Faces are searched for holes in pieces of this area.
-_FEW_STARTS = 8
+_FEW_STARTS = 16
 _POINTS = 128
 _PROBES = 1024
 _CLUES = 32
@@ -67,15 +67,15 @@ class Comparison:
         """The starts that fit the landmarks and the clues, refined if none fits well as it is."""
         landmarks = self.moving.landmarks
         motions = starts.motions
-        if len(motions.scale) > _FEW_STARTS:
-            motions = self._within(motions, 0, landmarks[:2], starts.slack)
+        tips = landmarks[:TIPS]
         for side, points in enumerate(self.witnesses):
             motions = self._within(motions, side, points, starts.slack)
-        misfit = motions.distances(landmarks[:TIPS], self.fixed, self.error / 2).max(1)
-        if misfit.min(initial=np.inf) <= self.error / 2 + starts.stride:
+        misfit = self.fixed.hull.overhang(motions.move(tips[:1])[:, 0])
+        best = motions.pick(misfit.argsort()[:_FEW_STARTS])
+        if (best.distances(tips, self.fixed, self.error / 2).max(1) <= self.error / 2 + starts.stride).any():
             motions = motions.pick(misfit <= hope)
         else:
-            motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[TIPS:], starts.slack)
+            motions = self._within(motions.pick(misfit <= starts.slack), 0, landmarks[1:], starts.slack)
             motions = self._within(motions, 1, self.fixed.landmarks, starts.slack)
             if len(motions.scale):
                 motions = refine(motions, landmarks, self.fixed, steps=5, damping=_DAMPING)
@@ -87,14 +87,13 @@ class Comparison:
         self, motions: Motions, side: int, points: np.ndarray, limit: float, depths: np.ndarray | None = None
     ) -> Motions:
         """The motions that leave each point about as far from the other surface as it is from its own."""
+        depths = np.zeros(len(points)) if depths is None else depths
         start = 0
         while start < len(points) and len(motions.scale):
             # Most motions fail at the first few points.
             some = slice(start, start + max(start, 1, 32 // len(motions.scale)))
-            if depths is None:
-                misses = self._distances(motions, side, points[some], limit)
-            else:
-                misses = np.abs(self._distances(motions, side, points[some]) - depths[some])
+            enough = np.abs(depths[some] - limit).min()  # Below this, the exact distance changes no verdict.
+            misses = np.abs(self._distances(motions, side, points[some], enough) - depths[some])
             motions = motions.pick(misses.max(1) <= limit)
             start = some.stop
         return motions
@@ -224,4 +223,6 @@ class Comparison:
         moved = (motion.inverse() if side else motion).move(points)[0]
         for surface, places in ((self.surfaces[side], points), (self.surfaces[1 - side], moved)):
             clues = np.column_stack([places, lengths(surface.offsets(places))])
-            surface.clues = np.concatenate([clues, surface.clues])[:_CLUES]
+            clues = np.concatenate([clues, surface.clues])
+            # The middle of a hole tells a part from nearly all that are like it, and the deeper the surer.
+            surface.clues = clues[np.argsort(-clues[:, 3].round(3), kind="stable")[:_CLUES]]

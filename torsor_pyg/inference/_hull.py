@@ -59,6 +59,15 @@ class Hull(NamedTuple):
     def scaled(self, factor: float) -> "Hull":
         return Hull(factor * self.points, factor * self.widths, factor * self.centre, factor * self.radii, self.axes)
 
+    def overhang(self, points: np.ndarray) -> np.ndarray:
+        """How far each point is beyond the reach in its own direction. It is at least that far from the shape."""
+        arms = points - self.centre
+        radii = np.linalg.norm(arms, axis=1).clip(1e-300)
+        reach = np.full(len(points), -np.inf)
+        for start in range(0, len(self.points), _CHUNK):
+            reach = np.maximum(reach, ((self.points[start : start + _CHUNK] - self.centre) @ arms.T).max(0))
+        return radii - reach / radii
+
     def turning(self) -> tuple[np.ndarray, np.ndarray]:
         """How fast the reach changes in turns about three axes, squared, and those. A lathe's axis is first."""
         directions = _directions()[:, ::8].T

@@ -42,8 +42,10 @@ def find_starts(moving: Surface, fixed: Surface, scale: float, error: float) -> 
     radius = lengths(arms).max()
     stride = min(_STRIDE * error, 0.02)
 
-    def starts(rotations: np.ndarray, play: float, stride: float) -> Starts:
-        shifts = hull.centre - scale * rotations @ moving.hull.centre
+    def starts(own: np.ndarray, turns: np.ndarray, other: np.ndarray, play: float, stride: float) -> Starts:
+        """From its own frame to the other's, by way of each turn."""
+        rotations = np.tensordot(turns, np.einsum("ij,lk->jkil", other, own))
+        shifts = hull.centre - scale * np.tensordot(rotations, moving.hull.centre, 1)
         motions = Motions(rotations, shifts, np.full(len(rotations), float(scale)))
         return Starts(motions, (1 + CENTRE_DRIFT) * error + play + stride, stride)
 
@@ -51,14 +53,13 @@ def find_starts(moving: Surface, fixed: Surface, scale: float, error: float) -> 
         """Spins about the frames' first axes, up to that angle either way."""
         arc = angle * lengths(arms @ other[:, 1:]).max()
         if arc <= _PULL * error and angle < np.pi / 4:
-            return starts(other @ _FLIPS @ own.T, play + arc, 0)
-        count = int(arc / (2 * stride)) + 2
-        spins = _spins(count, round(angle, 2))
-        return starts(other @ (spins[:, None] @ _FLIPS).reshape(-1, 3, 3) @ own.T, play, stride)
+            return starts(own, _FLIPS, other, play + arc, 0)
+        spins = _spins(int(arc / (2 * stride)) + 2, round(angle, 2), flipped=True)
+        return starts(own, spins, other, play, stride)
 
     narrow, wide = np.sort(np.diff(hull.radii))
     if narrow < _SURE_GAP:  # A copy's principal axes are often exact, however nearly equal its moments are.
-        yield starts(fixed.axes @ _FLIPS @ moving.axes.T, 0, 0)
+        yield starts(moving.axes, _FLIPS, fixed.axes, 0, 0)
     if wide >= _SURE_GAP:
         order = [0, 1, 2] if hull.radii[1] - hull.radii[0] == wide else [2, 0, 1]
         sine = 2 * AXIS_DRIFT * error / max(narrow, 1e-300)
@@ -71,17 +72,18 @@ def find_starts(moving: Surface, fixed: Surface, scale: float, error: float) -> 
     rates, axes = hull.turning()
     if rates[0] < rates[1] / 2:
         yield about(moving.hull.turning()[1], axes, np.pi / 2, _PULL * error)
-    spins = _spins(int(np.pi * radius / (2 * stride)) + 2, np.pi)
+    spins = _spins(int(np.pi * radius / (2 * stride)) + 2, np.pi, flipped=False)
     pole, places = _poles(moving, fixed, scale, error)
     play = _PULL * error * radius / max(scale * float(lengths(pole)), error)
     for place in places:
-        yield starts(_frame(place) @ spins @ _frame(pole).T, play, stride)
+        yield starts(_frame(pole), spins, _frame(place), play, stride)
 
 
-@lru_cache(256)
-def _spins(count: int, angle: float) -> np.ndarray:
-    """Rotations about x: none, and that many either way up to the angle."""
-    return Rotation.from_rotvec(np.linspace(-angle, angle, 2 * count + 1)[:, None] * [1, 0, 0]).as_matrix()
+@lru_cache(64)
+def _spins(count: int, angle: float, flipped: bool) -> np.ndarray:
+    """Rotations about x: none, and that many either way up to the angle. If ``flipped``, each after every flip."""
+    spins = Rotation.from_rotvec(np.linspace(-angle, angle, 2 * count + 1)[:, None] * [1, 0, 0]).as_matrix()
+    return (spins[:, None] @ _FLIPS).reshape(-1, 3, 3) if flipped else spins
 
 
 def _poles(moving: Surface, fixed: Surface, scale: float, error: float) -> tuple[np.ndarray, list[np.ndarray]]:

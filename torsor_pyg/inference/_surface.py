@@ -32,7 +32,7 @@ class Surface:
         hull: Its convex hull.
         moments: The variance along each principal axis, from the least up.
         axes: Those axes, as the columns of a rotation.
-        clues: Rows of a point and its distance from this surface, which have told it from others. The latest are first.
+        clues: Rows of a point and its distance from this surface, which have told it from others.
     """
 
     def __init__(self, pos: np.ndarray, face: np.ndarray, hull: Hull | None = None) -> None:

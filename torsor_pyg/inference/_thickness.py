@@ -39,7 +39,7 @@ def thinning(own: Surface, other: Surface, motion: Motions) -> tuple[float, np.n
     # Noise makes the loss vary. Where it is larger than the wall, it puts the other surface outside the wall instead.
     variation = np.abs(loss - np.median(loss[typical]))
     outside = lengths(offsets).sum(0) - loss
-    is_even = loss > max(_EVENNESS * np.median((variation + outside)[typical]), _ROUNDING)
+    is_even = loss > max(_EVENNESS * np.quantile((variation + outside)[typical], 0.85), _ROUNDING)
     needed = np.where(is_even, needed, np.minimum(needed, loss / _NOISE))
     worst = needed.argsort()[-rank:]
     return float(needed[worst[0]]), np.stack([near[worst[rank // 2]], far[worst[rank // 2]]])
