@@ -172,6 +172,12 @@ def test_demo(script, monkeypatch):
 
 
 @pytest.mark.slow
+def test_duplicates(script):
+    script("views.duplicates", PLATES=2, WASHERS=3).main(["scratch"])
+    assert saved("duplicates_parts")["plates"]["found"] == 2 and saved("duplicates_parts")["turned"]["found"] == 3
+
+
+@pytest.mark.slow
 def test_training(script, shapes, tmp_path):
     settings = {"epochs": 3, "validation": 0, "test": False, "views": 2, "stored_views": 2, "image_size": 8}
     settings |= {"hidden_channels": 4, "num_layers": 1}
