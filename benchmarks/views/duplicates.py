@@ -156,7 +156,7 @@ def measure_release(
     return {
         "copies_missed": missed(meshes, stems),
         "other_pairs": sum(first != second for first, second in stems),
-        "pairs_that_only_it_found": sorted(set(map(tuple, stems)) - set(ours)),
+        "shapes_that_only_it_paired": sorted(set(map(tuple, stems)) - set(ours)),
         "core_seconds": round(seconds, 1),
     }
 

@@ -133,6 +133,16 @@ def test_the_picture_turns_a_copy_like_the_first_of_its_group(parts):
     assert "group 1, 2 files" in first.get_title() and "96 triangles" in second.get_title()
 
 
+def test_the_picture_has_a_gltfs_y_up(tmp_path):
+    pictures = []
+    for suffix, extents in (("off", (1, 2, 5)), ("glb", (1, 5, 2))):
+        files = [tmp_path / f"{name}.{suffix}" for name in "ab"]
+        for file in files:
+            box(extents).export(file)
+        pictures.append(plot_duplicates(find_duplicates(files)).axes[0].images[0].get_array())
+    assert np.abs(pictures[0] - pictures[1]).mean() < 1e-3
+
+
 def test_a_model_is_refused_by_name(parts, tmp_path, capsys):
     checkpoint = Checkpoint(MVCNN(2, num_layers=1), ["a", "b"], {})
     checkpoint.save(tmp_path / "model.pt")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ._flags import SKIP
+from ._flags import SKIP, add_up
 from ._output import drawer, print_rows, short
 
 
@@ -19,11 +19,12 @@ def add_duplicates_flags(add: Callable[..., object]) -> None:
     add("--mirrors", action="store_true", help="count a mirror image as the same shape")
     add("--any-size", action="store_true", help="count a scaled copy as the same shape")
     add("--plot", metavar="PICTURE", help="draw each group, and each near miss, in a row")
+    add_up(add, "z; only the picture depends on it")
     add("--format", dest="form", choices=["table", "json", "csv"], help="(default: table)")
     add("--skip-bad", action="store_true", help=SKIP)
 
 
-def duplicates(paths: list[str], plot: str | None = None, form: str = "table", **options: Any) -> None:
+def duplicates(paths: list[str], plot: str | None = None, up: str = "z", form: str = "table", **options: Any) -> None:
     """List the pairs of meshes that are the same shape, however turned, moved or remeshed."""
     from ..inference import find_duplicates
 
@@ -44,7 +45,7 @@ def duplicates(paths: list[str], plot: str | None = None, form: str = "table", *
         rows.append({column: values[column] for column in columns})
     print_rows(rows, form, columns)
     if rows:
-        draw(pairs)
+        draw(pairs, up=up)
     else:
         found = "No duplicates, and so no picture" if plot else "No duplicates"
         print(f"{found}. Mirror images need --mirrors, and scaled copies --any-size.", file=sys.stderr)

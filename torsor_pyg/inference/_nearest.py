@@ -12,7 +12,13 @@ Vector = tuple[float, float, float]
 _DEPTH = 128
 _FAR = (1e100, 0.0, 0.0)
 # What only other loops call needs no way in from Python, and those take most of the time to compile.
-_inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inner = numba.njit(
+    error_model="numpy",
+    fastmath={"nnan", "nsz", "contract"},
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
 _outer = numba.njit(error_model="numpy", no_cfunc_wrapper=True, nogil=True)
 
 
@@ -103,13 +109,15 @@ def _search(
     while waiting and least > enough * enough:
         waiting -= 1
         node = stack[waiting]
-        if _to_box(point, boxes, node) >= least:
-            continue
-        if node < leaves:
-            nearer = 2 * node + int(_to_box(point, boxes, 2 * node + 1) < _to_box(point, boxes, 2 * node))
-            stack[waiting] = nearer ^ 1
-            stack[waiting + 1] = nearer
-            waiting += 2
+        gap = _to_box(point, boxes, node)
+        while node < leaves and gap < least:
+            left = _to_box(point, boxes, 2 * node)
+            right = _to_box(point, boxes, 2 * node + 1)
+            node = 2 * node + int(right < left)
+            gap = min(left, right)
+            stack[waiting] = node ^ 1
+            waiting += max(left, right) < least
+        if gap >= least:
             continue
         for triangle in range(ends[node - leaves], ends[node - leaves + 1]):
             best = _way_to(best, point, corners, triangle)
@@ -144,7 +152,7 @@ def find_farthest(
 ) -> tuple[float, Vector]:
     """The largest distance from inside those triangles to the tree's, if above ``largest``, and where it was found.
 
-    The distance to one triangle is convex. So a piece whose corners are all within ``limit`` of one triangle is within
+    The distance to one triangle is convex. So a piece whose corners are all near one triangle is near
     it everywhere. Other pieces are halved, down to the area ``grain``. It stops at a point beyond the limit.
     """
     stack = np.empty(_DEPTH, np.int64)
@@ -156,8 +164,9 @@ def find_farthest(
         while len(pieces):
             a, b, c = pieces.pop()
             centre = _plus(_plus(a, 1 / 3, _plus(b, -1.0, a)), 1 / 3, _plus(c, -1.0, a))
-            way, latest = _search(centre, largest, latest, corners, boxes, ends, stack)
-            if _dot(way, way) > largest * largest:
+            enough = max(largest, min(0.7 * limit, grain**0.5 / 3))  # Smaller holes cannot be told from noise.
+            way, latest = _search(centre, enough, latest, corners, boxes, ends, stack)
+            if _dot(way, way) > enough * enough:
                 largest = _dot(way, way) ** 0.5
                 place = centre
                 if largest > limit:
@@ -168,9 +177,10 @@ def find_farthest(
             for _ in range(2):  # The longest side becomes ab.
                 if _apart(a, b) < max(_apart(b, c), _apart(c, a)):
                     a, b, c = b, c, a
+            bound = min(limit, max(largest, grain**0.5))
             for corner in (a, b, c):
                 way = _way_to(_FAR, corner, corners, latest)
-                if _dot(way, way) > limit * limit:
+                if _dot(way, way) > bound * bound:
                     middle = _plus(a, 0.5, _plus(b, -1.0, a))
                     pieces.append((a, middle, c))
                     pieces.append((middle, b, c))
@@ -214,6 +224,8 @@ def find_crossings(
                 u = _dot(_cross(b, c), along)
                 v = _dot(_cross(c, a), along)
                 w = _dot(_cross(a, b), along)
+                if min(u * v, v * w, w * u) < 0 or u + v + w == 0:
+                    continue
                 reach = _dot(_cross(a, b), c) / (u + v + w)
-                if u * v >= 0 and v * w >= 0 and w * u >= 0 and least < abs(reach) < abs(out[i]):
+                if least < abs(reach) < abs(out[i]):
                     out[i] = reach

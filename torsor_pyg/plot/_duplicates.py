@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..datasets._internal import Up, to_z_up
 from ..inference import Duplicate
 from ..io._internal import read_arrays
 from ..render import camera_rig, draw
@@ -26,10 +27,11 @@ class _Member(NamedTuple):
     caption: str
 
 
-def plot_duplicates(duplicates: Sequence[Duplicate]) -> Figure:
+def plot_duplicates(duplicates: Sequence[Duplicate], *, up: Up = "z") -> Figure:
     """A row for each group of `find_duplicates`, and one for each near miss. Each mesh is turned like its row's first.
 
-    It shows up to 24 rows of 8 meshes, without their materials. A caption tells where those differ.
+    It shows up to 24 rows of 8 meshes, without their materials. A caption tells where those differ. ``up`` is the
+    axis to draw upwards, for meshes whose format has no convention.
 
     Example:
         >>> import trimesh
@@ -50,9 +52,10 @@ def plot_duplicates(duplicates: Sequence[Duplicate]) -> Figure:
     if len(rows) < len(groups):
         figure.suptitle(f"The first {len(rows)} rows of {len(groups)}")
 
-    camera = camera_rig("ring")[10:11].double().numpy()
+    ring_camera = camera_rig("ring")[10:11].double().numpy()
     for row, (key, members) in zip(figure.subplots(len(rows), columns, squeeze=False), rows.items(), strict=True):
         heading = f"group {key}, {len(members)} files" if key > 0 else "near miss"
+        camera = ring_camera @ to_z_up(up, next(iter(members)))
         for axes in row:
             axes.set_axis_off()
         for axes, (path, member) in zip(row, members.items(), strict=False):
