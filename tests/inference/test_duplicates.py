@@ -285,6 +285,16 @@ def test_thin_parts_differ_by_their_thickness_and_still_match_their_rough_copies
         assert fit(copy_of(thin, random), arrays(thin))
 
 
+def test_faces_with_no_area_are_no_walls():
+    pos, face = arrays(box((10, 6, 0.5)))
+    inside = np.random.default_rng(0).uniform(-1, 1, (200, 3)) * [5, 3, 0.2]
+    specks = 8 + np.arange(200).repeat(3).reshape(-1, 3)
+    surface = Surface(np.vstack([pos, inside]) @ TURN, np.vstack([face, specks]))
+    thickness = surface.size * np.linalg.norm(surface.across(256, 1e-5, 0.125), axis=1)
+    np.testing.assert_allclose(thickness[np.isfinite(thickness)], 0.5)
+    assert np.isfinite(thickness).mean() > 0.8
+
+
 def test_a_rod_matches_itself_with_other_facets():
     assert fit(arrays(cylinder(4, 500, 12)), arrays(cylinder(4, 500, 64)))
 

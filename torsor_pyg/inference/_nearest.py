@@ -224,7 +224,8 @@ def find_crossings(
                 u = _dot(_cross(b, c), along)
                 v = _dot(_cross(c, a), along)
                 w = _dot(_cross(a, b), along)
-                if min(u * v, v * w, w * u) < 0 or u + v + w == 0:
+                # Of a triangle that is seen as a point or a line, those signs are only rounding.
+                if min(u * v, v * w, w * u) < 0 or abs(u + v + w) < 1e-13:
                     continue
                 reach = _dot(_cross(a, b), c) / (u + v + w)
                 if least < abs(reach) < abs(out[i]):
