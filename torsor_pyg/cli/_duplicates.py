@@ -39,7 +39,7 @@ def duplicates(paths: list[str], plot: str | None = None, up: str = "z", form: s
     for pair in pairs:
         values = pair._asdict() | {"near_miss": pair.group is None}
         values |= {"rotation": pair.rotation.tolist(), "shift": pair.shift.tolist()}
-        for side, path, size, triangles in zip(("object", "match"), pair, pair.sizes, pair.triangles, strict=False):
+        for side, path, size, triangles in zip(("object", "match"), pair[:2], pair.sizes, pair.triangles, strict=True):
             values[side], values[f"{side}_bytes"] = files[path]
             values |= {f"{side}_size": size, f"{side}_triangles": triangles}
         rows.append({column: values[column] for column in columns})

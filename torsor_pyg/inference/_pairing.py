@@ -151,7 +151,7 @@ class Pairing:
     def _pairs_between(self, one: int, other: int) -> Iterator[tuple[int, int, Link]]:
         """Those of a follower of one leader with a follower of the other."""
         room = self.room[one] + self.room[other]
-        found = set()
+        found: set[tuple[int, int]] = set()
         for mirrored in self.hands:
             if len(found) == len(self.followers[one]) * len(self.followers[other]):
                 return

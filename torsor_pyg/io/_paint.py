@@ -88,7 +88,7 @@ class Paint:
         return _pixels(path.read_bytes()) if path else ""
 
     def _obj(self, content: bytes) -> list[Patch]:
-        lines = defaultdict(list)
+        lines: dict[str, list[str]] = defaultdict(list)
         polygons = defaultdict(list)
         name = ""
         for line in content_lines(re.sub(rb"\\\r?\n", b" ", content)):
