@@ -16,6 +16,7 @@ from benchmarks import common
 from benchmarks.layers import problems
 from torsor_pyg import cli
 from torsor_pyg.cli import _demo
+from torsor_pyg.render import camera_rig, view_graph
 from torsor_pyg.train import TrainConfig
 
 ROOT = Path(__file__).parents[1]
@@ -111,14 +112,6 @@ def test_frustration(script):
 
 @pytest.mark.slow
 @needs_linux
-def test_surface_scaling(script):
-    module = script("surfaces.surface_scaling", SIZES={200: (20, 10), 10_000: (10, 6)})
-    assert module.measure(200)["unet_seconds"] > 0
-    assert set(module.fusing()) == {"fused", "one_by_one"}
-
-
-@pytest.mark.slow
-@needs_linux
 def test_heat_scaling(script):
     module = script("surfaces.heat.scaling", SIZES={200: (20, 10)})
     script("surfaces.heat.scaling", torus=lambda *_, torus=module.torus: torus(20, 10))
@@ -153,10 +146,25 @@ def test_least_squares(script, float64):
 
 
 @pytest.mark.slow
-def test_the_studys_report(script):
-    page = Path(shutil.copy(ROOT / "docs/study.md", "."))
-    script("views.study.report", PAGE=page).main()
-    assert page.read_text() == (ROOT / "docs/study.md").read_text() and Path("study.png").exists()
+def test_the_papers_experiment_scores_every_case_and_runs_nothing_twice(script, shapes):
+    for name in ("chair", "table"):
+        shutil.copytree(shapes / name, f"data/{name}")
+    arguments = "data", "runs", "--arms", "mvcnn", "--core-minutes", "0.001", "--results", "rows.jsonl"
+    tiny = {"model": "mvcnn", "image_size": 8, "stored_views": 12, "hidden_channels": 4, "num_layers": 1}
+    for _ in range(2):
+        script("views.paper", *arguments, ARMS={"mvcnn": tiny}).main()
+    (row,) = map(json.loads, Path("rows.jsonl").read_text().splitlines())
+    assert {"accuracy_3_views", "map_12_views", "accuracy_half_hidden", "map_noisy"} < row["scores"].keys()
+
+
+def test_the_few_view_emvn_ignores_the_views_order_and_the_icosahedral_turns(script):
+    model = script("views.few_view_emvn").FewViewEMVN(3, hidden_channels=4, num_layers=1).eval()
+    rig = camera_rig("icosahedral")
+    cameras = rig[[3, 17, 40]]
+    images = torch.rand(3, 1, 8, 8)
+    expected = model(view_graph(cameras, images)).descriptor
+    torch.testing.assert_close(model(view_graph(cameras.flip(0) @ rig[9], images.flip(0))).descriptor, expected)
+    assert not torch.allclose(model(view_graph(rig[[3, 17, 41]], images)).descriptor, expected)
 
 
 @pytest.mark.slow
@@ -179,9 +187,8 @@ def test_duplicates(script):
 
 @pytest.mark.slow
 def test_training(script, shapes, tmp_path):
-    settings = {"epochs": 3, "validation": 0, "test": False, "views": 2, "stored_views": 2, "image_size": 8}
-    settings |= {"hidden_channels": 4, "num_layers": 1}
-    assert script("views.training").measure(str(shapes), str(tmp_path), settings)["objects_per_second"] > 0
+    settings = {"epochs": 3, "views": 2, "stored_views": 2, "image_size": 8, "hidden_channels": 4, "num_layers": 1}
+    assert script("views.training").objects_per_second(shapes, tmp_path / "run", **settings) > 0
 
 
 @pytest.fixture

@@ -13,9 +13,11 @@ from typing import Any
 
 import torch
 from torch_geometric.data import Data
+from torch_geometric.transforms import Compose
 
 from benchmarks.common import RESULTS
 from benchmarks.ledger import Ledger
+from benchmarks.views.corruptions import image_noise, occlusion
 from benchmarks.views.few_view_emvn import FewViewEMVN
 from torsor_pyg.inference import Checkpoint, evaluate
 from torsor_pyg.train import TrainConfig, fit
@@ -32,7 +34,7 @@ ARMS: dict[str, dict[str, Any]] = {
 ALL_VIEWS = {"emvn_all_views": {"model": "emvn", "batch_size": 8}}
 WEIGHTS = 0.03, 0.3, 3.0
 TUNING_SHARE = 0.05
-VIEWS = 3, 12
+CORRUPTIONS = {"noisy": image_noise(0.05), "half_hidden": occlusion(0.5)}
 
 
 def some_views(data: Data, count: int) -> Data:
@@ -50,11 +52,12 @@ def run(entry: dict[str, Any], root: Path, runs: Path) -> dict[str, Any]:
     if entry["split"] == "test":
         checkpoint = Checkpoint.load(out)
         test = checkpoint.test_split(root, cache_dir=runs / "cache", log=False)
-        for views in sorted({*VIEWS, test.num_views}):
+        cases = {f"{count}_views": functools.partial(some_views, count=count) for count in (3, 12, test.num_views)}
+        cases |= {name: Compose([cases["12_views"], change]) for name, change in CORRUPTIONS.items()}
+        for case, change in cases.items():
+            test.transform = change
             torch.manual_seed(0)
-            test.transform = functools.partial(some_views, count=views)
-            found = evaluate(checkpoint.model, test)
-            scores |= {f"{name}_{views}": value for name, value in found.items()}
+            scores |= {f"{name}_{case}": value for name, value in evaluate(checkpoint.model, test).items()}
     return {"steps": int(float(last["step"])), "scores": {name: round(value, 2) for name, value in scores.items()}}
 
 
@@ -82,8 +85,8 @@ def main() -> None:
         if arm.endswith("frustration"):
             tried = {weight: sum(scores(arm, "validation", weight).values()) for weight in WEIGHTS}
             weight = max(WEIGHTS, key=tried.__getitem__)
+            scores(arm.removesuffix("_frustration"), "validation")
         if arm == "emvn":
-            scores(arm, "validation")
             scores("emvn_all_views", "validation")
         scores(arm, "test", weight)
     ledger.print_tables("{data} ({split}), {core_minutes:g} core-minutes", "{arm}, frustration {weight:g}")

@@ -1,9 +1,6 @@
-"""`torsor train` with its defaults, beside its controls and the long recipes.
+"""`torsor train` with its defaults, from a cold cache: `python -m benchmarks.views.recognition MODELNET10 RUN`.
 
-Run `python -m benchmarks.views.recognition DATA RUNS [ARM ...]`.
-
-DATA holds ModelNet10 and ModelNet40. Runs resume in RUNS, and each saves its own file of results. The first arm to
-need some images renders them. Times are CPU seconds: set OMP_NUM_THREADS=1, so that waiting threads add none.
+An unfinished run resumes. Times are CPU seconds: set OMP_NUM_THREADS=1, so that waiting threads add none.
 """
 
 import json
@@ -23,16 +20,6 @@ from torsor_pyg.inference import Checkpoint, evaluate
 from torsor_pyg.render import view_graph
 from torsor_pyg.train import TrainConfig
 from torsor_pyg.transforms import RandomGauge
-
-LARGE = "--hidden-channels 128 --num-layers 4 --stretch 0.25"
-ARMS = {
-    "torsor": "",
-    "poses_ignored": "--ignore-poses",
-    "mvcnn": "--model mvcnn",
-    "long_torsor": f"{LARGE} --stored-views 144 --image-size 48 --epochs 64",
-    "long_mvcnn": f"{LARGE} --stored-views 144 --image-size 48 --epochs 128 --model mvcnn",
-    "modelnet40": f"{LARGE} --stored-views 96 --epochs 56",
-}
 
 
 def cameras(data: Data) -> torch.Tensor:
@@ -63,7 +50,7 @@ def probe(run: Path, root: Path, cache: str) -> dict[str, object]:
 
 
 def train(run: Path, root: Path, cache: str) -> None:
-    options = ["--out", run, "--cache-dir", cache, *ARMS[run.name].split()]
+    options = ["--out", run, "--cache-dir", cache]
     before = os.times().children_user + os.times().children_system
     subprocess.run([sys.executable, "-m", "torsor_pyg", "train", root, *options], check=True)
     cpu = os.times().children_user + os.times().children_system - before
@@ -74,21 +61,18 @@ def measure(run: Path, root: Path, cache: str) -> dict[str, object]:
     metrics, times = (json.loads((run / name).read_text()) for name in ("metrics.json", "times.json"))
     checkpoint = Checkpoint.load(run)
     return {
-        "options": ARMS[run.name],
         **{key: metrics[key] for key in ("accuracy", "map", "val_accuracy", "val_map")},
         "three_views": evaluate(checkpoint.model, checkpoint.test_split(root, cache_dir=cache).fixed_views(3)),
         **times,
-        **(probe(run, root, cache) if run.name == "torsor" else {}),
+        **probe(run, root, cache),
     }
 
 
-def main(data: str, runs: str, *arms: str) -> None:
-    cache = str(Path(runs, "cache"))
-    for arm in arms or ARMS:
-        run, root = Path(runs, arm), Path(data, "ModelNet40" if arm == "modelnet40" else "ModelNet10")
-        if not (run / "metrics.json").exists():
-            train(run, root, cache)
-        save(f"recognition_{arm}", measure(run, root, cache))
+def main(root: str, run: str) -> None:
+    cache = f"{run}-cache"
+    if not Path(run, "metrics.json").exists():
+        train(Path(run), Path(root), cache)
+    save("recognition", measure(Path(run), Path(root), cache))
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.budget import train_for
+from benchmarks.views.corruptions import occlusion
 from benchmarks.views.poses import principal_axes, scoring
+from benchmarks.views.poses.controls import OwnFeatures
 from benchmarks.views.poses.entries import Entry
 from benchmarks.views.poses.ideas import IDEAS
-from benchmarks.views.study import arms as study
-from benchmarks.views.study.corruptions import occlusion
 from torsor_pyg._tasks import Share, ViewTask
 from torsor_pyg._tasks._splits import Splits, load_splits
 from torsor_pyg._tasks._view_task import build_model
@@ -36,13 +36,10 @@ def run_entry(entry: Entry, data: Path, runs: Path) -> dict[str, Any]:
 
 def build(entry: Entry, splits: Splits) -> ViewTask:
     config = entry.config
-    if entry.arm == "transformer":
-        model = study.ViewTransformer(splits.training.num_classes)
-    else:
-        model = build_model(config, splits)
+    model = build_model(config, splits)
     if entry.arm == "without_conv":
         for layer in model.layers:
-            layer.conv = study._OwnFeatures(layer.conv.irreps_in, layer.conv.irreps_out)
+            layer.conv = OwnFeatures(layer.conv.irreps_in, layer.conv.irreps_out)
     if entry.is_idea:
         return IDEAS[entry.job][entry.arm].task(model, config)
     return config.task(model, config)

@@ -1,15 +1,27 @@
-"""Models that orient without the poses. They cannot combine the views' answers, so the first view gives it."""
+"""Models that lack the poses or the convolution. With no poses to combine answers, the first view gives it."""
 
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from torsor_pyg._fourier import fourier_type
 from torsor_pyg._multiview import WIDTH, dense
 from torsor_pyg.models import MVCNN, Encoding, TorsorCNN
+from torsor_pyg.nn import Linear
 from torsor_pyg.reps import Rep
+
+
+class OwnFeatures(nn.Module):
+    """Takes the place of a `TorsorConv`, so that a view reads back only what it lifted itself."""
+
+    def __init__(self, irreps_in: Rep, irreps_out: Rep) -> None:
+        super().__init__()
+        self.linear = Linear(irreps_in, irreps_out)
+
+    def forward(self, x: Tensor, graph: object) -> Tensor:
+        return self.linear(x)
 
 
 class PosesIgnored(TorsorCNN):

@@ -7,7 +7,6 @@ from benchmarks.views.poses.controls import OrientingMVCNN, PosesIgnored
 from benchmarks.views.poses.ideas import IDEAS
 from torsor_pyg.train import TrainConfig
 
-FRUSTRATION = 3.0  # The weight that the study chose.
 JOBS: dict[str, dict[str, Any]] = {"orientation": {"orient": True}, "no_labels": {"labels": False}, "occlusion": {}}
 ARMS: dict[str, dict[str, dict[str, Any]]] = {
     "orientation": {
@@ -29,10 +28,6 @@ ARMS: dict[str, dict[str, dict[str, Any]]] = {
         "poses_ignored": {"use_poses": False},
         "without_conv": {},
         "mvcnn": {"model": "mvcnn"},
-        "transformer": {"model": "mvcnn"},
-        "mvcnn_max": {"model": "mvcnn", "aggr": "max"},
-        "mvcnn_frustration": {"model": "mvcnn", "frustration": FRUSTRATION},
-        "mvcnn_max_frustration": {"model": "mvcnn", "aggr": "max", "frustration": FRUSTRATION},
     },
 }
 

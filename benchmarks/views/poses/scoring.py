@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from benchmarks.views.study.corruptions import occlusion
+from benchmarks.views.corruptions import occlusion
 from torsor_pyg._tasks import Task
 from torsor_pyg._tasks._orientation import orientation_scores
 from torsor_pyg.datasets._internal import MultiView

@@ -1,16 +1,11 @@
-"""What is done to the test views and their poses."""
+"""What is done to the test views."""
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch_geometric.data import Data
-from torch_geometric.transforms import Compose
-
-from torsor_pyg import transforms
 
 Change = Callable[[Data], Data]
-TRAINING_NOISE = 0.05
 
 
 def image_noise(deviation: float) -> Change:
@@ -33,18 +28,3 @@ def occlusion(share: float) -> Change:
         return data.clone().update({"image": (pixels * (place > edge)).view_as(data.image)})
 
     return change
-
-
-def of_views() -> dict[str, Change]:
-    return {
-        "noise_0.05": image_noise(TRAINING_NOISE),
-        "occlusion_0.5": occlusion(0.5),
-        "dropped_0.5": transforms.DropViews(0.5),
-    }
-
-
-def of_poses() -> dict[str, Change]:
-    raw = {f"pose_noise_{angle}": transforms.PerturbPotential(math.radians(angle)) for angle in (10, 30)}
-    raw["outliers_0.5"] = transforms.PerturbPotential(math.radians(2), 0.5)
-    repairs = {name: transforms.Synchronize(robust=name.startswith("outliers")) for name in raw}
-    return raw | {f"{name}_synchronized": Compose([change, repairs[name]]) for name, change in raw.items()}
