@@ -48,7 +48,7 @@ def run(entry: dict[str, Any], root: Path, runs: Path) -> dict[str, Any]:
     if not (out / "model.pt").exists():
         fit(root, out, TrainConfig(**settings, test=False), cache_dir=runs / "cache", progress=False)
     *_, last = csv.DictReader((out / "metrics.csv").read_text().splitlines())
-    scores = {name: float(value) for name, value in last.items() if name.startswith("val_")}
+    scores = {name: float(value) for name, value in last.items() if name.startswith("val_") and value}
     if entry["split"] == "test":
         checkpoint = Checkpoint.load(out)
         test = checkpoint.test_split(root, cache_dir=runs / "cache", log=False)
