@@ -97,7 +97,7 @@ def test_layers_on_cycles_and_typed_edges(name, group):
 def test_layers_and_models_on_surfaces(name, per):
     prepare = PrepareSurface("SO2:1x0+1x1", modes=6)
     data = Batch.from_data_list([prepare(blob(1)), prepare(joined(sphere(0, 0.1), moved(sphere(0, 0.1))))])
-    model = HeatNet(None, "SO2:1x0+1x1", channels=4, vectors=2, blocks=1, landmarks=2, per=per)
+    model = HeatNet(None, "SO2:1x0+1x1", hidden_channels=4, vectors=2, num_layers=1, landmarks=2, per=per)
 
     def compute(model, diffusion, data):
         slopes = diffusion(nn.Gradient("SO2:3x0")(data.pos.float(), data), data)

@@ -20,7 +20,9 @@ KIND = "SO2:2x0+1x1"
 
 
 def small(irreps_in=None, irreps_out=KIND, **options):
-    return HeatNet(irreps_in, irreps_out, **{"channels": 8, "vectors": 2, "blocks": 2, "landmarks": 2, **options})
+    return HeatNet(
+        irreps_in, irreps_out, **{"hidden_channels": 8, "vectors": 2, "num_layers": 2, "landmarks": 2, **options}
+    )
 
 
 def prepared(mesh, irreps=KIND):

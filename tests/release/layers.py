@@ -117,7 +117,10 @@ LAYERS = {
     "RotationDensity": (lambda: nn.RotationDensity(O3, degree=2), lambda layer: layer(numbers(3, 16))),
     "Diffusion": (lambda: nn.Diffusion("SO2:2x0"), diffuse),
     "TorsorUNet": (lambda: models.TorsorUNet("SO2:1x0", "SO2:2x0", hidden=SO2, levels=1), on_surface),
-    "HeatNet": (lambda: models.HeatNet("SO2:1x0", "SO2:2x0+1x1", channels=4, vectors=2, blocks=2), on_prepared),
+    "HeatNet": (
+        lambda: models.HeatNet("SO2:1x0", "SO2:2x0+1x1", hidden_channels=4, vectors=2, num_layers=2),
+        on_prepared,
+    ),
     "CycleConv": (lambda: nn.CycleConv(O3, O3), lambda layer: layer(numbers(6, 16), *triangle("SO3"), 3)[0]),
     "EdgeJudge": (lambda: models.EdgeJudge("SE3", **SMALL), on_poses),
     "RelationalConv": (

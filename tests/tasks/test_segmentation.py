@@ -86,7 +86,7 @@ def test_a_sample_of_the_vertices_stands_for_the_whole_surface(crumbs):
     specks = [moved(sphere(0), scale=0.03) for _ in range(crumbs)]
     mesh = PrepareSurface(modes=8)(joined(blob(3), *specks))
     mesh.update({"label_index": mesh.face, "y": (mesh.pos[mesh.face[0], 0] > 0.5).long()})
-    model = HeatNet(None, "SO2:2x0", channels=8, blocks=1)
+    model = HeatNet(None, "SO2:2x0", hidden_channels=8, num_layers=1)
     whole = Sampler([mesh], 10_000, 0, 0).draw(0, 0)
     part = Sampler([mesh], 300, 0, 0).draw(0, 0)
     assert abs(part.num_nodes - 300) <= 1 and abs(part.area.sum() / mesh.area.sum() - 1) < 0.03

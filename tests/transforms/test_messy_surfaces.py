@@ -121,7 +121,7 @@ def test_crumbs_slivers_and_faces_with_no_area_give_an_answer_and_gradients(dtyp
     specks.face = torch.arange(60).view(20, 3).T
     wire = Data(pos=torch.arange(6.0)[:, None] * torch.ones(3), face=torch.tensor([[0, 1, 2], [1, 2, 3], [4, 4, 4]]).T)
     mesh = joined(sphere(1), specks, wire).apply(lambda pos: pos.to(dtype), "pos")
-    model = HeatNet(None, "SO2:2x0+1x1", channels=8, vectors=2, blocks=1).to(dtype)
+    model = HeatNet(None, "SO2:2x0+1x1", hidden_channels=8, vectors=2, num_layers=1).to(dtype)
     out = model(PrepareSurface(model.irreps_out, modes=12)(mesh))
     out.square().sum().backward()
     assert out.shape == (108, 4) and 0.01 < out.abs().max() < 100

@@ -28,8 +28,8 @@ class SegmentConfig(RunConfig):
     """The settings of ``torsor train --segment``, which trains a `HeatNet` on `SegmentedMeshes`.
 
     Attributes:
-        hidden_channels: The model's ``channels``.
-        num_layers: Its ``blocks``.
+        hidden_channels: The model's hidden scalars.
+        num_layers: Its blocks.
         model_options: Its other arguments, such as ``landmarks``.
         modes: As for `PrepareSurface`.
         stretch: How much each training shape is stretched along random axes, as a share of its size.
@@ -76,7 +76,9 @@ class Segmenting(Task):
     @classmethod
     def prepare(cls, root: Path, config: SegmentConfig, share: Share, *, cache_dir: str | None, log: bool) -> Course:
         read = functools.partial(SegmentedMeshes, root, modes=config.modes, cache_dir=cache_dir, log=log)
-        HeatNet(None, "SO2:1x0", channels=2, blocks=1, **config.model_options)  # A bad option shows before the wait.
+        HeatNet(
+            None, "SO2:1x0", hidden_channels=2, num_layers=1, **config.model_options
+        )  # A bad option shows before the wait.
         meshes = read(train=True)
         if len(meshes.classes) < 2:
             raise ValueError(f"Every label in {root} is {meshes.classes[0]}. Label two kinds of part at least.")
@@ -90,7 +92,7 @@ class Segmenting(Task):
             samples = [sampler.draw(first + place, config.seed) for place in range(count)]
             return samples[0] if count == 1 else Batch.from_data_list(samples)
 
-        sizes: dict[str, Any] = {"channels": config.hidden_channels, "blocks": config.num_layers}
+        sizes: dict[str, Any] = {"hidden_channels": config.hidden_channels, "num_layers": config.num_layers}
         files = zip(meshes.paths, meshes.label_paths, strict=True)
         return Course(
             task=cls(HeatNet(None, f"SO2:{len(meshes.classes)}x0", **sizes, **config.model_options), config),

@@ -32,9 +32,9 @@ class HeatNet(nn.Module):
         irreps_in: The type of ``x``, or None to read the shape alone.
         irreps_out: The type of the output. The prefix is ``SO2``, or ``O2`` for a model that cannot tell a shape from
             its mirror image.
-        channels: The number of hidden scalars.
+        hidden_channels: The number of hidden scalars.
         vectors: The number of hidden channels of each other kind in the input or the output.
-        blocks: The number of blocks.
+        num_layers: The number of blocks.
         landmarks: How many points in space each block measures the vertices against.
         per: A row of output for each ``"node"``; for each ``"edge"`` of ``edge_index``, in its target's frame; for each
             ``"face"``, in its first corner's frame; or for each ``"graph"``, which is the mean by area, of scalars.
@@ -55,16 +55,16 @@ class HeatNet(nn.Module):
         irreps_in: RepLike | None,
         irreps_out: RepLike,
         *,
-        channels: int = 64,
+        hidden_channels: int = 64,
         vectors: int = 16,
-        blocks: int = 4,
+        num_layers: int = 4,
         landmarks: int = 16,
         per: Output = "node",
     ) -> None:
         super().__init__()
-        check_count("channels", channels, 2)
+        check_count("hidden_channels", hidden_channels, 2)
         check_count("vectors", vectors)
-        check_count("blocks", blocks)
+        check_count("num_layers", num_layers)
         check_count("landmarks", landmarks, 0)
         choose("per", per, Output)
         self.irreps_in = None if irreps_in is None else Rep(irreps_in)
@@ -80,9 +80,9 @@ class HeatNet(nn.Module):
         self.options: dict[str, Any] = {
             "irreps_in": None if self.irreps_in is None else str(self.irreps_in),
             "irreps_out": str(self.irreps_out),
-            "channels": channels,
+            "hidden_channels": hidden_channels,
             "vectors": vectors,
-            "blocks": blocks,
+            "num_layers": num_layers,
             "landmarks": landmarks,
             "per": per,
         }
@@ -95,16 +95,18 @@ class HeatNet(nn.Module):
         self._transform = f"PrepareSurface('{from_terms(ends, [(1, kind) for kind in (self._scalar, *self._kinds)])}')"
 
         is_complex = not self._mirrors
-        self.embed = nn.Linear(self._cues.terms[0].channels + _RADIAL + _count(self.irreps_in, self._scalar), channels)
+        self.embed = nn.Linear(
+            self._cues.terms[0].channels + _RADIAL + _count(self.irreps_in, self._scalar), hidden_channels
+        )
         self.embed_others = nn.ModuleList(
             Mix(_count(self.irreps_in, kind) + (2 if kind.name == "1" else 1), vectors, is_complex)
             for kind in self._kinds
         )
         self.blocks = nn.ModuleList(
-            HeatBlock(channels, self._kinds, vectors, landmarks, self._mirrors) for _ in range(blocks)
+            HeatBlock(hidden_channels, self._kinds, vectors, landmarks, self._mirrors) for _ in range(num_layers)
         )
         self.heads = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, count))
+            nn.Sequential(nn.LayerNorm(hidden_channels), nn.Linear(hidden_channels, count))
             if block.trivial
             else Mix(vectors, count, is_complex)
             for count, block in self.irreps_out.terms
