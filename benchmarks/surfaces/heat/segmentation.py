@@ -28,6 +28,8 @@ MINUTES = {"bodies": 5.0, "rna": 12.0}
 IDEAS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "no_distortion": {"stretch": 0.0, "jitter": 0.0},
+    "no_stretch": {"stretch": 0.0},
+    "no_jitter": {"jitter": 0.0},
     "no_curvature": {},
     "no_landmarks": {"model_options": {"landmarks": 0}},
     "more_modes": {"modes": 160},
