@@ -8,7 +8,7 @@ import torch
 from torch_geometric.data import Batch, Data
 
 from torsor_pyg import nn
-from torsor_pyg._tasks import SegmentConfig, Share, SyncConfig
+from torsor_pyg._tasks import SegmentConfig, Share, SyncConfig, task_for_config
 from torsor_pyg.groups import get_group
 from torsor_pyg.groups._internal import group_mean
 from torsor_pyg.io import write_g2o, write_mesh
@@ -125,7 +125,7 @@ def pose_graphs(root, **settings):
 @pytest.mark.parametrize("write", [labelled_meshes, pytest.param(pose_graphs, marks=pytest.mark.slow)])
 def test_a_tasks_loss_and_its_judgement(name, write, tmp_path):
     config = write(tmp_path, validation=0)
-    course = config.task.prepare(tmp_path, config, Share(), cache_dir=None, log=False)
+    course = task_for_config(config).prepare(tmp_path, config, Share(), cache_dir=None, log=False)
     course.task.double()  # Rounding must not change a label.
 
     def compute(task, batch, item):
@@ -147,4 +147,4 @@ def test_a_task_trains_on_the_last_gpu(write, precision, tmp_path, tmp_path_fact
     with torch.cuda.device(0):  # Lightning leaves its own as the current one.
         metrics = fit(tmp_path, tmp_path_factory.mktemp("run"), config, progress=False)
         assert f"cuda:{torch.cuda.current_device()}" == last
-    assert all(np.isfinite(metrics[name]) for name in config.task.metrics)
+    assert all(np.isfinite(metrics[name]) for name in task_for_config(config).metrics)

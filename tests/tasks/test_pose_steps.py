@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from torsor_pyg._tasks import Share
+from torsor_pyg._tasks import Share, task_for_config
 from torsor_pyg._tasks._splits import load_splits
 from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.train import TrainConfig
@@ -20,7 +20,7 @@ SMALL = {"num_layers": 1, "hidden_channels": 8, "batch_size": 3, "image_size": 1
 def training(request, shapes, tmp_path):
     config = TrainConfig(**request.param, **SMALL, model_options={"lift_channels": 2}, validation=0, test=False)
     splits = load_splits(shapes / "chair", config, str(tmp_path), log=False)
-    task = config.task(build_model(config, splits), config)
+    task = task_for_config(config)(build_model(config, splits), config)
     return task, task.batches(splits.training, Share())
 
 

@@ -1,7 +1,19 @@
 """What a run learns. Each task has its settings, data, model, loss and metrics. This is private, and has no loop."""
 
 # ruff: noqa: F401
-from ._base import Course, RunConfig, Share, Task, Trained, find_task, in_evaluation, join, task_for_flags, task_of
+from ._base import (
+    Course,
+    RunConfig,
+    Share,
+    Task,
+    Trained,
+    find_task,
+    in_evaluation,
+    join,
+    task_for_config,
+    task_for_flags,
+    task_of,
+)
 from ._classification import Classification
 from ._config import TrainConfig
 from ._describe import Described, describe

@@ -56,16 +56,8 @@ class RunConfig:
         if self.minutes not in (None, defaults.minutes) and self.epochs == defaults.epochs:
             object.__setattr__(self, "epochs", None)
         choose("precision", self.precision, Precision)
-        for conflict in self.task.conflicts(self):
+        for conflict in task_for_config(self).conflicts(self):
             raise ValueError(conflict)
-
-    @property
-    def task(self) -> type["Task"]:
-        """The task that these settings ask for."""
-        for task in reversed(_TASKS.values()):
-            if task.is_asked_for(self):
-                return task
-        raise ValueError(f"No task takes a {type(self).__name__}. Use a task's own settings, such as TrainConfig.")
 
 
 @dataclass
@@ -257,6 +249,13 @@ def bad_counts(config: RunConfig, **least: int) -> Iterator[str]:
             yield f"{name} must be a Python int of {bound} or more, got {value!r}."
         elif value > (most := {"hidden_channels": MOST_CHANNELS, "num_layers": MOST_LAYERS}.get(name, value)):
             yield f"{name} may be {most} at most, got {value}."
+
+
+def task_for_config(config: RunConfig) -> type[Task]:
+    for task in reversed(_TASKS.values()):
+        if task.is_asked_for(config):
+            return task
+    raise ValueError(f"No task takes a {type(config).__name__}. Use a task's own settings, such as TrainConfig.")
 
 
 def task_for_flags(flags: Mapping[str, Any]) -> type[Task] | None:

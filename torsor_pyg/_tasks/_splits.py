@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..datasets._internal import MultiView, Survey, hold_out
+from ._base import task_for_config
 from ._config import TrainConfig, view_options
 
 
@@ -26,7 +27,7 @@ def load_splits(
     root: Path, config: TrainConfig, cache_dir: str | None, *, log: bool, objects: Survey | None = None
 ) -> Splits:
     objects = objects or survey(root, config)
-    task: Any = config.task
+    task: Any = task_for_config(config)
     loose = not task.needs_classes
     shared: dict[str, Any] = {"loose": loose, "basis": loose, "cache_dir": cache_dir, "log": log}
     dataset, views = objects.training(**shared)

@@ -18,7 +18,7 @@ from ..datasets._internal import MultiView, fingerprints, make_recipe, recipe_of
 from ..models import Encoding, Model, PretrainedEncoder
 from ..models._internal import CellModel, encoder_arguments, find_model, model_arguments, model_identity
 from ..reps import Rep
-from ._base import Course, Share, Task, Trained, in_evaluation, join, task_of
+from ._base import Course, Share, Task, Trained, in_evaluation, join, task_for_config, task_of
 from ._batches import RandomBatches
 from ._config import TrainConfig, arguments_for_model, view_conflicts
 from ._splits import Splits, load_splits, survey
@@ -229,7 +229,7 @@ class ViewTask(Task):
 
 
 def build_model(config: TrainConfig, splits: Splits, encoder: PretrainedEncoder | None = None) -> Model:
-    task: Any = config.task
+    task: Any = task_for_config(config)
     arguments = arguments_for_model(config, recipe_of(splits.training), encoder)
     return task.build(find_model(config.model), splits.training.classes, arguments)
 

@@ -25,7 +25,7 @@ def train(
     root: str, flags: dict[str, str], out: str | None = None, cache_dir: str | None = None, **options: Any
 ) -> None:
     """Train on a folder of data, then evaluate."""
-    from .._tasks import Classification, task_for_flags
+    from .._tasks import Classification, task_for_config, task_for_flags
     from ..datasets import ModelNetMultiView
     from ..datasets._internal import locate_modelnet
     from ..train import train_run
@@ -45,9 +45,10 @@ def train(
     metrics, folder = train_run(tree, out or None, config, cache_dir, logger=None, progress=True)
     if folder is None:
         return
+    task = task_for_config(config)
     for split, prefix in (("Validation", "val_"), ("Test", "")):
-        if scores := {name: metrics[prefix + name] for name in config.task.metrics if prefix + name in metrics}:
-            print(f"{split}: {config.task.summary(scores)}")
+        if scores := {name: metrics[prefix + name] for name in task.metrics if prefix + name in metrics}:
+            print(f"{split}: {task.summary(scores)}")
     print(f"Saved in {folder}")
 
 

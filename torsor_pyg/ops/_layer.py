@@ -133,9 +133,9 @@ def convolve(layer: Layer, graph: LayerGraph, x: Tensor, weights: Sequence[Tenso
 
 @functools.cache
 def _back_end() -> ModuleType:
-    from ._cpu import _layer
+    from . import _cpu
 
-    return _layer
+    return _cpu.whole_layer
 
 
 class _Convolve(torch.autograd.Function):

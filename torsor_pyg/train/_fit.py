@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.loggers import Logger
 
 from .._files import user_path
-from .._tasks import RunConfig, Share, TrainConfig, in_evaluation
+from .._tasks import RunConfig, Share, TrainConfig, in_evaluation, task_for_config
 from ..inference import Checkpoint
 from ..inference._internal import checkpoint_content, together
 from ._folder import claim, settings_of
@@ -85,7 +85,7 @@ def train_run(
         held.enter_context(resumable(folder.path))
         config = replace(config, **defaults)
         torch.manual_seed(config.seed)
-        course = config.task.prepare(root, config, share, cache_dir=cache, log=progress)
+        course = task_for_config(config).prepare(root, config, share, cache_dir=cache, log=progress)
         checkpoint = Checkpoint(course.task.model, list(course.classes), dict(course.inputs))
         checkpoint_content(checkpoint)  # A model that could not be saved is refused before it is trained.
         module = Training(course, folder, processes)

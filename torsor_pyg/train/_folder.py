@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._files import Busy, locked
-from .._tasks import RunConfig
+from .._tasks import RunConfig, task_for_config
 from ..inference._internal import RunFolder
 
 # These decide how a run is computed and not what it is, so it may resume with others.
@@ -18,7 +18,8 @@ _FREE_TO_CHANGE = ("accelerator", "compile")
 
 def settings_of(config: RunConfig) -> dict[str, Any]:
     """The settings as ``config.json`` holds them."""
-    return json.loads(json.dumps({"task": config.task.name, **config.task.settings(config)}))
+    task = task_for_config(config)
+    return json.loads(json.dumps({"task": task.name, **task.settings(config)}))
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def claim(out: Path | None, root: Path, config: RunConfig) -> Iterator[tuple[Run
     With None for ``out``, it is the first of ``runs/NAME``, ``runs/NAME-2`` and so on that will do. With it come
     the values that the run in it takes for some settings that were left at their defaults.
     """
-    name = settings_of(config).get("model", config.task.name)
+    name = settings_of(config).get("model", task_for_config(config).name)
     numbered = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     for path in numbered if out is None else [out]:
         with ExitStack() as held:
@@ -75,7 +76,7 @@ def _inspect(path: Path, root: Path, config: RunConfig, *, named: bool) -> dict[
         saved = usual | run.read_config()
         if taken == [run.config] and "root" in saved:  # No epoch has ended, so there is nothing to lose.
             return {}
-        if saved.get("task") != config.task.name:
+        if saved.get("task") != task_for_config(config).name:
             raise ValueError(f"{path} holds an unfinished run for {saved.get('task')}. Use another folder.")
         defaults = {name: saved[name] for name in saved.get("defaults", ()) if getattr(config, name) == usual[name]}
         wanted = settings_of(replace(config, **defaults))

@@ -13,7 +13,7 @@ from benchmarks.views.poses import principal_axes, scoring
 from benchmarks.views.poses.controls import OwnFeatures
 from benchmarks.views.poses.entries import Entry
 from benchmarks.views.poses.ideas import IDEAS
-from torsor_pyg._tasks import Share, ViewTask
+from torsor_pyg._tasks import Share, ViewTask, task_for_config
 from torsor_pyg._tasks._splits import Splits, load_splits
 from torsor_pyg._tasks._view_task import build_model
 from torsor_pyg.datasets._internal import MultiView
@@ -42,7 +42,7 @@ def build(entry: Entry, splits: Splits) -> ViewTask:
             layer.conv = OwnFeatures(layer.conv.irreps_in, layer.conv.irreps_out)
     if entry.is_idea:
         return IDEAS[entry.job][entry.arm].task(model, config)
-    return config.task(model, config)
+    return task_for_config(config)(model, config)
 
 
 def run_network(entry: Entry, splits: Splits, held: MultiView, out: Path) -> tuple[int, dict[str, float]]:

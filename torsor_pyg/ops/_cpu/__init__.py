@@ -12,10 +12,12 @@ from .._action import Action, Kind, Term
 from .._couple import Coupling
 from .._edges import Edges
 from .._runtime import FEW_EDGES, HUB, PIECE, empty
-from . import _fan_kernels, _kernels, _matrices
+from . import _fan_kernels, _kernels, _layer, _matrices
 from ._jit import describe_cpu as describe_cpu
 from ._launch import launch
 from ._packing import Packed, copies
+
+whole_layer = _layer  # What `ops.convolve` runs on.
 
 
 def sort(pointers: list[Tensor], links: list[Tensor], sender: Tensor, receiver: Tensor) -> None:
