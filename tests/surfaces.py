@@ -48,3 +48,11 @@ def blob(subdivisions=2):
     x, y, z = mesh.pos.T
     mesh.pos = mesh.pos * torch.stack([1.6 + 0.3 * y, 1 + 0.3 * x + 0.2 * z, 0.7 + 0.2 * x * y + 0.1 * z], 1)
     return mesh
+
+
+def egg(subdivisions=2):
+    """A shape in a random pose, and 7 on the vertices of its narrow end, or else 3."""
+    mesh = sphere(subdivisions)
+    height = mesh.pos[:, 2:]
+    mesh.pos = mesh.pos * torch.cat([1 - 0.4 * height, 1 - 0.4 * height, 1.8 + 0 * height], 1) * (1 + torch.rand(3) / 9)
+    return moved(mesh), torch.where(height[:, 0] > 0.35, 7, 3)

@@ -7,17 +7,25 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 
 from torsor_pyg.datasets import write_shapes
-from torsor_pyg.inference import Checkpoint, Index, orient
-from torsor_pyg.train import TrainConfig, fit
+from torsor_pyg.inference import Checkpoint, Index, orient, segment
+from torsor_pyg.io import read_g2o, write_g2o, write_mesh
+from torsor_pyg.train import SegmentConfig, SyncConfig, TrainConfig, fit
 from torsor_pyg.train._module import Training
 
 from ..pictures import photograph, tiny_encoder
+from ..pose_graphs import dense_graph
+from ..surfaces import egg
 from . import api, layers
 
 SMALL = {"hidden_channels": 8, "num_layers": 1, "views": 4, "stored_views": 8, "batch_size": 8, "epochs": 3}
+TASKS = {
+    "segment": SegmentConfig(hidden_channels=8, num_layers=1, modes=12, epochs=3, validation=0),
+    "sync": SyncConfig(hidden_channels=8, num_layers=1, epochs=3, validation=0),
+}
 
 
 def answers(folder):
@@ -30,6 +38,14 @@ def answers(folder):
         "matches": {path.name: value for path, value in matches.items()},
         "probabilities": classes,
     }
+
+
+def answers_of_tasks(folder):
+    """What the stored runs on surfaces and on pose graphs say of their test files."""
+    (parts,) = segment(Checkpoint.load(folder / "segment/finished"), folder / "segment/data/test").values()
+    graph = read_g2o(folder / "sync/data/test/c.g2o", poses=True)
+    weights = Checkpoint.load(folder / "sync/finished").model.weigh(graph).edge_weight
+    return {"labels": parts.labels.tolist(), "edge_weights": (weights / weights.max()).tolist()}
 
 
 def write_layers(folder):
@@ -50,6 +66,31 @@ def stop_early(module):
         raise InterruptedError
 
 
+def train_partly(root, out, config):
+    with mock.patch.object(Training, "on_train_epoch_start", stop_early), contextlib.suppress(InterruptedError):
+        fit(root, out, config)
+
+
+def keep_run(run, folder):
+    config = shutil.copytree(run, folder / run, ignore=shutil.ignore_patterns(".lock")) / "config.json"
+    config.write_text(config.read_text().replace(str(Path.cwd()), ""))
+
+
+def write_task_runs(folder):
+    for name in ("train/a", "train/b", "test/c"):
+        mesh, labels = egg(1)
+        write_mesh(f"segment/data/{name}.off", mesh)
+        np.savetxt(f"segment/data/{name}.txt", labels, "%d")
+        Path("sync/data", name).parent.mkdir(parents=True, exist_ok=True)
+        write_g2o(f"sync/data/{name}.g2o", dense_graph("SE3", 8))
+    for task, config in TASKS.items():
+        shutil.copytree(f"{task}/data", folder / task / "data")
+        fit(f"{task}/data", f"{task}/finished", config)
+        train_partly(f"{task}/data", f"{task}/unfinished", config)
+        keep_run(f"{task}/finished", folder)
+        keep_run(f"{task}/unfinished", folder)
+
+
 def write_runs(folder):
     """In the working directory. The stored paths are then made to start at /, so that none names this machine."""
     write_shapes(Path("all"), train=4, test=1)
@@ -58,11 +99,9 @@ def write_runs(folder):
     shutil.copytree("shapes", folder / "shapes")
 
     fit("shapes", "upright", TrainConfig(orient=True, **SMALL))
-    with mock.patch.object(Training, "on_train_epoch_start", stop_early), contextlib.suppress(InterruptedError):
-        fit("shapes", "unfinished", TrainConfig(orient=True, **SMALL))
-    for run in ("upright", "unfinished"):
-        config = shutil.copytree(run, folder / run, ignore=shutil.ignore_patterns(".lock")) / "config.json"
-        config.write_text(config.read_text().replace(str(Path.cwd()), ""))
+    train_partly("shapes", "unfinished", TrainConfig(model="mvcnn", up="y", **SMALL))
+    keep_run("upright", folder)
+    keep_run("unfinished", folder)
 
     fit("shapes", "search", TrainConfig(labels=False, **SMALL))
     index = Index.build(Checkpoint.load("search"), sorted(Path("shapes").glob("*/train")))
@@ -85,4 +124,5 @@ if __name__ == "__main__":
     write_layers(folder)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_runs(folder)
-    (folder / "expected.json").write_text(json.dumps(answers(folder), indent=1) + "\n")
+        write_task_runs(folder)
+    (folder / "expected.json").write_text(json.dumps(answers(folder) | answers_of_tasks(folder)) + "\n")

@@ -13,6 +13,7 @@ from . import api, samples
 
 V1 = Path(__file__).with_name("v1")
 V2 = Path(__file__).with_name("v2")
+V3 = Path(__file__).with_name("v3")
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -57,6 +58,14 @@ def test_the_second_releases_models_and_index_give_the_same_answers(capsys):
     for name, expected in stored.items():
         assert found[name] == pytest.approx(expected, abs=2e-3), name
     assert cli.main(["info", str(V2 / "upright")]) == 0 and "surest_half" in capsys.readouterr().out
+
+
+def test_the_third_releases_models_and_index_give_the_same_answers():
+    found = samples.answers(V3) | samples.answers_of_tasks(V3)
+    stored = json.loads((V3 / "expected.json").read_text())
+    assert found.keys() == stored.keys() and len(set(stored["labels"])) == 2
+    for name, expected in stored.items():
+        assert found[name] == pytest.approx(expected, abs=2e-3), name
 
 
 def test_emvns_weights_keep_their_names_and_shapes():

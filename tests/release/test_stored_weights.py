@@ -11,8 +11,8 @@ from torsor_pyg.datasets import write_shapes
 from torsor_pyg.inference import Checkpoint
 from torsor_pyg.train import TrainConfig, fit
 
-from . import layers
-from .test_release import V1, V2
+from . import layers, samples
+from .test_release import V1, V2, V3
 
 STORED = {name: entry for path in V1.parent.glob("v*/layers.pt") for name, entry in torch.load(path).items()}
 
@@ -36,17 +36,30 @@ def test_emvns_weights_keep_their_meaning():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The folder is too small")
-@pytest.mark.parametrize(("release", "metric", "classes"), [(V1, "val_map", 8), (V2, "up", 0)], ids=["v1", "v2"])
-def test_an_unfinished_run_goes_on_with_its_weights_and_its_optimiser(release, metric, classes, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("release", "metric", "classes", "step"),
+    [
+        (V1, "val_map", 8, 16),
+        (V2, "up", 0, 16),
+        (V3, "accuracy", 2, 16),
+        (V3 / "segment", "iou", 2, 300),
+        (V3 / "sync", "within_10", 0, 200),
+    ],
+    ids=["v1", "v2", "v3", "v3-segment", "v3-sync"],
+)
+def test_an_unfinished_run_goes_on_with_its_weights_and_its_optimiser(
+    release, metric, classes, step, tmp_path, monkeypatch
+):
     root = tmp_path / "shapes"
     if release == V1:
         write_shapes(root, train=3, test=1)
     else:  # Its run knows the very files.
-        shutil.copytree(release / "shapes", root)
+        shutil.copytree(release / ("data" if release.name in samples.TASKS else "shapes"), root)
     run = shutil.copytree(release / "unfinished", tmp_path / "run")
     settings = json.loads((run / "config.json").read_text()) | {"root": str(root)}
     (run / "config.json").write_text(json.dumps(settings))
-    config = TrainConfig(**{key: value for key, value in settings.items() if hasattr(TrainConfig, key)})
+    config = samples.TASKS.get(release.name)
+    config = config or TrainConfig(**{key: value for key, value in settings.items() if hasattr(TrainConfig, key)})
     stored = torch.load(run / "resume.ckpt", weights_only=True)
     curves = (run / "metrics.csv").read_text()
     steps = []
@@ -62,5 +75,5 @@ def test_an_unfinished_run_goes_on_with_its_weights_and_its_optimiser(release, m
 
     monkeypatch.setattr(lightning.LightningModule, "on_train_start", compare)
     metrics = fit(root, run, config, progress=False)
-    assert steps == [16] and metric in metrics
+    assert steps == [step] and metric in metrics
     assert (run / "metrics.csv").read_text().startswith(curves) and len(Checkpoint.load(run).classes) == classes

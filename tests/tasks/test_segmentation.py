@@ -21,15 +21,7 @@ from torsor_pyg.train import SegmentConfig
 from torsor_pyg.transforms import PrepareSurface
 
 from ..helpers import relative_error
-from ..surfaces import blob, joined, moved, soup, sphere
-
-
-def egg(subdivisions=2):
-    """A shape in a random pose, and 7 on the vertices of its narrow end, or else 3."""
-    mesh = sphere(subdivisions)
-    height = mesh.pos[:, 2:]
-    mesh.pos = mesh.pos * torch.cat([1 - 0.4 * height, 1 - 0.4 * height, 1.8 + 0 * height], 1) * (1 + torch.rand(3) / 9)
-    return moved(mesh), torch.where(height[:, 0] > 0.35, 7, 3)
+from ..surfaces import blob, egg, joined, moved, soup, sphere
 
 
 @pytest.fixture(scope="module")
