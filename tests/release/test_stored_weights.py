@@ -47,9 +47,7 @@ def test_emvns_weights_keep_their_meaning():
     ],
     ids=["v1", "v2", "v3", "v3-segment", "v3-sync"],
 )
-def test_an_unfinished_run_goes_on_with_its_weights_and_its_optimiser(
-    release, metric, classes, step, tmp_path, monkeypatch
-):
+def test_an_unfinished_run_keeps_its_weights_and_optimiser(release, metric, classes, step, tmp_path, monkeypatch):
     root = tmp_path / "shapes"
     if release == V1:
         write_shapes(root, train=3, test=1)
