@@ -102,14 +102,22 @@ def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_between_pages_lead_somewhere():
     for page in PAGES.values():
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
 
 
 def test_the_map_of_the_paper_names_real_code_and_tests():
-    text, tests = PAGES["paper-map.md"].read_text(), "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    text, tests = PAGES["paper.md"].read_text().partition("## Item by item")[2], "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    assert "Definition 4.5" in text
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
     for package, name in re.findall(r"`(\w+)\.(\w+)`", text):
         assert name in importlib.import_module(f"torsor_pyg.{package}").__all__

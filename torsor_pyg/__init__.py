@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 _SUBPACKAGES = "datasets groups inference io loader models nn plot potentials render reps sync testing train transforms"
 

@@ -1,6 +1,6 @@
 """Wilson loops in SU(2), learned from the links, beside the same network with ψ = I in its convolutions.
 
-The task is that of Favoni et al. (2022). Run it again to resume. See docs/lattices.md.
+The task is that of Favoni et al. (2022). Run it again to resume. See docs/graph-results.md.
 """
 
 import argparse

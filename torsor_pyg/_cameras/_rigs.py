@@ -90,6 +90,8 @@ def _icosahedral() -> np.ndarray:
 
 def _rotationnet_vertices() -> np.ndarray:
     """In the last four it is the first sign that alternates, and in all the others the last."""
+    # The order is that of mvcnn_utils/render_views.m in kanezaki/SHREC2017_track3, whose cameras keep z up. MATLAB
+    # counts the azimuth from -y, so they differ from these by a quarter turn about z, which changes no relative pose.
     signs = list(product((1, -1), repeat=2))
     return np.array(
         [
