@@ -116,7 +116,8 @@ def test_links_between_pages_lead_somewhere():
 
 
 def test_the_map_of_the_paper_names_real_code_and_tests():
-    text, tests = PAGES["paper.md"].read_text().partition("## Item by item")[2], "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    text = PAGES["paper.md"].read_text().partition("## Item by item")[2]
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
     assert "Definition 4.5" in text
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
     for package, name in re.findall(r"`(\w+)\.(\w+)`", text):

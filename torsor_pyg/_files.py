@@ -15,6 +15,7 @@ import filelock
 import xxhash
 
 MAX_BYTES = 2**31
+_LONGEST_POINTER = 1024
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -44,6 +45,8 @@ def reading(path: Path) -> Iterator[None]:
             raise ValueError(f"it has {size} bytes, and the limit is {MAX_BYTES}. Simplify or split it.")
         if not size:
             raise ValueError("it is empty. Export or copy it again.")
+        if size < _LONGEST_POINTER and path.read_bytes().startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer, and not the file itself. Run: git lfs pull")
         yield
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from None

@@ -151,3 +151,11 @@ def test_an_unclear_layout_is_named(tmp_path):
     for folder, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             read(tmp_path / folder)
+
+
+def test_numbers_in_one_file_and_names_in_another_are_refused(tmp_path):
+    for name, labels in (("a", "1\n1\n2\n"), ("b", "leg\nleg\nhead\n")):
+        (tmp_path / f"{name}.off").write_text("OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n")
+        (tmp_path / f"{name}.txt").write_text(labels)
+    with pytest.raises(ValueError, match=r"a\.txt numbers its parts, and .*b\.txt names them"):
+        SegmentedMeshes(tmp_path)

@@ -133,6 +133,21 @@ def test_the_picture_turns_a_copy_like_the_first_of_its_group(parts):
     assert "group 1, 2 files" in first.get_title() and "96 triangles" in second.get_title()
 
 
+def test_the_picture_has_one_near_miss_for_a_whole_group(parts):
+    pairs = find_duplicates([parts / name for name in ("a.off", "copy.stl", "stud_missing.off")], near=0.03)
+    assert len(pairs) == 3 and sum("near miss" in axes.get_title() for axes in plot_duplicates(pairs).axes) == 1
+
+
+def test_a_dangling_link_and_a_git_lfs_pointer_are_named_with_the_fix(parts, tmp_path):
+    shutil.copy(parts / "a.off", tmp_path)
+    (tmp_path / "c.glb").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
+    with pytest.raises(ValueError, match=r"c\.glb.*git lfs pull.*--skip-bad"):
+        find_duplicates(tmp_path)
+    (tmp_path / "b.off").symlink_to("gone.off")
+    with pytest.raises(ValueError, match=r"b\.off.*--skip-bad"):
+        find_duplicates(tmp_path)
+
+
 def test_the_picture_has_a_gltfs_y_up(tmp_path):
     pictures = []
     for suffix, extents in (("off", (1, 2, 5)), ("glb", (1, 5, 2))):
@@ -247,17 +262,21 @@ def test_a_pair_that_only_the_best_fit_brings_within_the_tolerance_is_found():
     assert not fit(studded(2.3), arrays(box((10, 6, 3))))
 
 
-def test_a_small_hole_in_a_flat_sheet_is_seen():
-    def sheet(place, radius):
-        outer = np.array([[-5, -3, 0], [5, -3, 0], [5, 3, 0], [-5, 3, 0]])
-        inner = [*place, 0] + radius * np.sign(outer)
-        return np.vstack([outer, inner]), np.array(
-            [face for i, j in zip(range(4), (1, 2, 3, 0), strict=True) for face in ([i, j, 4 + i], [j, 4 + j, 4 + i])]
-        )
+def sheet(place, radius):
+    outer = np.array([[-5, -3, 0], [5, -3, 0], [5, 3, 0], [-5, 3, 0]])
+    inner = [*place, 0] + radius * np.sign(outer)
+    return np.vstack([outer, inner]), np.array(
+        [face for i, j in zip(range(4), (1, 2, 3, 0), strict=True) for face in ([i, j, 4 + i], [j, 4 + j, 4 + i])]
+    )
 
+
+def test_a_small_hole_in_a_flat_sheet_is_seen():
+    """The middle of a hole is its radius from the sheet, whose mean width is 8."""
     whole = sheet([0, 0], 0)
     for place in np.random.default_rng(0).uniform(-2, 2, (4, 2)):
-        assert not fit(sheet(place, 0.11), whole) and fit(sheet(place, 0.02), whole)
+        for tolerance in (0.005, 0.001):
+            assert not fit(sheet(place, 1.25 * 8 * tolerance), whole, tolerance)
+            assert fit(sheet(place, 0.8 * 8 * tolerance), whole, tolerance)
 
 
 def bracket(thickness):

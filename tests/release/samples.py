@@ -99,9 +99,7 @@ def write_runs(folder):
     shutil.copytree("shapes", folder / "shapes")
 
     fit("shapes", "upright", TrainConfig(orient=True, **SMALL))
-    train_partly("shapes", "unfinished", TrainConfig(model="mvcnn", up="y", **SMALL))
     keep_run("upright", folder)
-    keep_run("unfinished", folder)
 
     fit("shapes", "search", TrainConfig(labels=False, **SMALL))
     index = Index.build(Checkpoint.load("search"), sorted(Path("shapes").glob("*/train")))

@@ -41,18 +41,17 @@ def test_emvns_weights_keep_their_meaning():
     [
         (V1, "val_map", 8, 16),
         (V2, "up", 0, 16),
-        (V3, "accuracy", 2, 16),
         (V3 / "segment", "iou", 2, 300),
         (V3 / "sync", "within_10", 0, 200),
     ],
-    ids=["v1", "v2", "v3", "v3-segment", "v3-sync"],
+    ids=["v1", "v2", "v3-segment", "v3-sync"],
 )
 def test_an_unfinished_run_keeps_its_weights_and_optimiser(release, metric, classes, step, tmp_path, monkeypatch):
     root = tmp_path / "shapes"
     if release == V1:
         write_shapes(root, train=3, test=1)
     else:  # Its run knows the very files.
-        shutil.copytree(release / ("data" if release.name in samples.TASKS else "shapes"), root)
+        shutil.copytree(release / ("shapes" if release == V2 else "data"), root)
     run = shutil.copytree(release / "unfinished", tmp_path / "run")
     settings = json.loads((run / "config.json").read_text()) | {"root": str(root)}
     (run / "config.json").write_text(json.dumps(settings))

@@ -67,11 +67,13 @@ def test_a_short_run_learns_to_find_the_outliers(tmp_path, capsys, group, flags)
     assert share_in_order(weighed.edge_weight, data.edge_is_wrong) > 0.9
 
 
-def test_a_trajectory_is_solved_without_the_model(tmp_path):
+def test_a_trajectory_is_solved_without_the_model(tmp_path, capsys):
     Checkpoint(EdgeJudge("SE3"), [], {}).save(tmp_path / "model.pt")
     ring = read_g2o(write_ring(tmp_path / "ring.g2o"), poses=True)
     with pytest.warns(UserWarning, match="lie on no triangle"):
         assert weigh_edges(tmp_path / "model.pt", ring) is ring
+    assert cli.main(["sync", str(tmp_path / "ring.g2o"), "--model", str(tmp_path / "model.pt"), "--weights"]) == 0
+    assert "Refined under the information matrices. " in capsys.readouterr().out
 
     drive = dense_graph(nodes=30, outliers=0, noise=0)
     drive = drive.edge_subgraph((drive.edge_index[0] - drive.edge_index[1]).abs() <= 2)

@@ -1,6 +1,9 @@
 """Labelling the parts of surfaces."""
 
 import functools
+import sys
+import textwrap
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,7 +85,13 @@ class Segmenting(Task):
         meshes = read(train=True)
         if len(meshes.classes) < 2:
             raise ValueError(f"Every label in {root} is {meshes.classes[0]}. Label two kinds of part at least.")
-        test: Sequence[Data] = read(train=False, classes=meshes.classes) if config.test else []
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Skipped")  # The training split has said so.
+            test: Sequence[Data] = read(train=False, classes=meshes.classes) if config.test else []
+        if log:
+            shown = textwrap.shorten(", ".join(map(repr, meshes.classes)), 200)
+            counts = f"{len(meshes)} training and {len(test) or 'no'} test meshes"
+            print(f"Found {counts}, with a label for each {meshes.element}: {shown}", file=sys.stderr)
         held = hold_out(meshes.paths, torch.zeros(len(meshes)), config.validation)
         sampler = Sampler(meshes[~held], config.step_vertices, config.stretch, config.jitter)
         count = max(1, config.batch_size // share.processes)

@@ -15,6 +15,8 @@ from ._train_flags import CACHE, add_train_flags
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message == "argument --up: expected one argument":
+            message += ". A negative axis is written --up=-y"
         self.exit(2, f"torsor: error: {message}. See `{self.prog} --help`.\n")
 
 
@@ -86,7 +88,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("--joint", "solve for rotations and positions together"),
         ("--weights", "use the file's information matrices"),
         ("--robust", "reject outliers"),
-        ("--trust-odometry", "never reject the steps of a trajectory"),
+        ("--trust-odometry", "judge only the closures, and steps that stand out or that triangles contradict"),
     ):
         add(flag, action=argparse.BooleanOptionalAction, help=f"{effect} (default: yes)")
     add("--outlier-angle", type=float, metavar="DEGREES", help="reject edges that miss by more (default: by the noise)")

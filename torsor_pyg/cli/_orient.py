@@ -81,4 +81,4 @@ def orient(
         for path, orientation in doubtful.items():
             print(f"  {printable(short(path))}  {orientation.up_confidence:.2f}", file=sys.stderr)
         print("To turn them all the same, lower --min-confidence.", file=sys.stderr)
-    draw(found, up=up or checkpoint.views.get("up") or "z")
+    draw(found, up=up or checkpoint.views.get("up") or "z", min_confidence=min_confidence)

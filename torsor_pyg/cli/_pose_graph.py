@@ -38,7 +38,8 @@ def solve_file(path: Path, options: Options) -> tuple[Data, Synchronization]:
     if options.model is not None:
         from ..inference._internal import weigh_edges
 
-        data = weigh_edges(options.model, data)
+        weighed = weigh_edges(options.model, data)
+        data = weighed.update({"is_weighed": weighed is not data})
     nothing = torch.zeros(data.num_edges, dtype=torch.bool)
     return data, synchronize(
         data,
@@ -106,7 +107,7 @@ def describe_solution(data: Data, result: Synchronization, options: Options) -> 
     if result.certified:
         yield "  That is about the fit. It does not show that those edges, or the map, are right."
     if result.chi_squared is not None:
-        weighed = " and the model's weights" * (options.model is not None)
+        weighed = " and the model's weights" * data.get("is_weighed", False)
         yield f"Refined under the information matrices{weighed}. The kept edges' chi-squared: {result.chi_squared:.9g}."
     elif options.weights is not False and "edge_information" not in data:
         yield "No information matrices were used: the file has none, or only identities. To use those, add --weights."

@@ -13,7 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from .._files import writing
-from ..io._internal import CannotTurn, companions, home_of, read_arrays, turned_content, write_arrays
+from ..io._internal import PARSERS, CannotTurn, companions, home_of, read_arrays, turned_content, write_arrays
 
 _LISTED = 10
 
@@ -30,6 +30,8 @@ def check_destination(out: Path) -> None:
     """Copies go to a folder of their own, so that nothing can be overwritten, or taken for an original later."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f"{out} is not an empty folder, and turned copies never overwrite anything. Name a new one.")
+    if out.suffix.lower() in PARSERS:
+        raise ValueError(f"--out names a folder for the copies, but {out.name} is a mesh's name. Leave off the suffix.")
 
 
 def write_turned(rotations: Mapping[Path, Tensor], given: Sequence[Path], out: Path) -> None:

@@ -145,6 +145,12 @@ def _find_labelled(root: Path) -> list[_Labelled]:
         )
     if skipped := set(paths) - {mesh.path for mesh in found}:
         warnings.warn(f"Skipped {len(skipped)} meshes without labels, such as {min(skipped)}.", stacklevel=3)
+    numbered = [mesh for mesh in found if all(map(str.isdecimal, mesh.labels.names))]
+    named = [mesh for mesh in found if not any(map(str.isdecimal, mesh.labels.names))]
+    if numbered and named:
+        raise ValueError(
+            f"{numbered[0].label_file} numbers its parts, and {named[0].label_file} names them. Label them all alike."
+        )
     owners: dict[Path, Path] = {}
     for path, label_file, _ in found:
         if (other := owners.setdefault(label_file, path)) != path:

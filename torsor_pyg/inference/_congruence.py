@@ -12,7 +12,7 @@ from ._thickness import thinning
 _LEAST_ERROR = 0.001  # The hull's centre and axes are no surer than this, however small the tolerance.
 _HOPE = 2.5  # A fit of the body leaves no point more than this many times as far away as the best fit does.
 _DAMPING = 0.003  # So that the starts of a round part do not slide along its facets, and leave angles untried.
-_GRAIN = 4e-5  # Faces are searched for holes in pieces of this area.
+_SLIGHT = 0.006  # Within the tolerance, faces are not searched for holes of a smaller radius.
 _FEW_STARTS = 16
 _POINTS = 128
 _PROBES = 1024
@@ -143,7 +143,11 @@ class Comparison:
             if distance <= self.tolerance:
                 needed = max(distance, self._thinning(motion))
                 return Fit(motion, distance, needed) if needed <= self.tolerance or not self.walls else None
-            motion = self._balance(motion) if distance <= hope else None
+            if distance > hope:
+                break
+            # Between parts with one outline the start is exact, and least squares only draws it towards their details.
+            is_start_close = lengths(self._ties(start)[1]).max() <= self.tolerance
+            motion = start if is_start_close else self._balance(motion)
         return None
 
     def _polish(self, motion: Motions) -> Motions:
@@ -201,7 +205,8 @@ class Comparison:
             own = self.surfaces[side]
             other = self.surfaces[1 - side]
             linear = there.scale[0] * there.rotation[0]
-            distance, point = own.farthest(other, linear, there.shift[0], largest / unit, self.tolerance / unit, _GRAIN)
+            limit = self.tolerance / unit
+            distance, point = own.farthest(other, linear, there.shift[0], largest / unit, limit, _SLIGHT)
             largest = max(largest, unit * distance)
             if largest > self.tolerance:
                 self._learn(motion, side, point[None])

@@ -173,8 +173,9 @@ def _read(files: list[Path], progress: bool, skip_bad: bool) -> tuple[Shapes, di
         except (ValueError, OSError) as error:
             if skip_bad:
                 warnings.warn(f"Skipped {path}. {error}", stacklevel=3)
-            elif len(files) > 1 and isinstance(error, ValueError):
-                raise ValueError(f"{error} To leave such files out, pass --skip-bad, or skip_bad=True.") from None
+            elif len(files) > 1:
+                cause = f"Cannot read {path}: {error.strerror}." if isinstance(error, OSError) else error
+                raise ValueError(f"{cause} To leave such files out, pass --skip-bad, or skip_bad=True.") from None
             else:
                 raise
     return shapes, numbers or refuse_unreadable()

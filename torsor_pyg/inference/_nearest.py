@@ -10,6 +10,9 @@ import numpy as np
 Vector = tuple[float, float, float]
 
 _DEPTH = 128
+# No piece of a face is cut once its radius is below this share of the limit, or of the mean width.
+_FINEST_SHARE = 0.1
+_FINEST = 1e-4
 _FAR = (1e100, 0.0, 0.0)
 # What only other loops call needs no way in from Python, and those take most of the time to compile.
 _inner = numba.njit(
@@ -145,15 +148,16 @@ def find_farthest(
     triangles: np.ndarray,
     largest: float,
     limit: float,
-    grain: float,
+    slight: float,
     corners: np.ndarray,
     boxes: np.ndarray,
     ends: np.ndarray,
 ) -> tuple[float, Vector]:
     """The largest distance from inside those triangles to the tree's, if above ``largest``, and where it was found.
 
-    The distance to one triangle is convex. So a piece whose corners are all near one triangle is near
-    it everywhere. Other pieces are halved, down to the area ``grain``. It stops at a point beyond the limit.
+    The distance to one triangle is convex. So a piece whose corners are all near one triangle is near it everywhere.
+    Nor is any point farther than the piece's centre is, plus its radius. Pieces that neither rule clears are halved.
+    It stops at a point beyond the limit. Within the limit, it does not look for distances below ``slight``.
     """
     stack = np.empty(_DEPTH, np.int64)
     latest = ends[0]
@@ -164,20 +168,20 @@ def find_farthest(
         while len(pieces):
             a, b, c = pieces.pop()
             centre = _plus(_plus(a, 1 / 3, _plus(b, -1.0, a)), 1 / 3, _plus(c, -1.0, a))
-            enough = max(largest, min(0.7 * limit, grain**0.5 / 3))  # Smaller holes cannot be told from noise.
+            enough = max(largest, min(0.7 * limit, slight / 3))  # Smaller holes cannot be told from noise.
             way, latest = _search(centre, enough, latest, corners, boxes, ends, stack)
             if _dot(way, way) > enough * enough:
                 largest = _dot(way, way) ** 0.5
                 place = centre
                 if largest > limit:
                     return largest, place
-            normal = _cross(_plus(b, -1.0, a), _plus(c, -1.0, a))
-            if _dot(normal, normal) <= 4 * grain * grain:
+            bound = min(limit, max(largest, slight))
+            radius = max(_apart(a, centre), _apart(b, centre), _apart(c, centre)) ** 0.5
+            if radius <= max(bound - _dot(way, way) ** 0.5, _FINEST_SHARE * limit, _FINEST):
                 continue
             for _ in range(2):  # The longest side becomes ab.
                 if _apart(a, b) < max(_apart(b, c), _apart(c, a)):
                     a, b, c = b, c, a
-            bound = min(limit, max(largest, grain**0.5))
             for corner in (a, b, c):
                 way = _way_to(_FAR, corner, corners, latest)
                 if _dot(way, way) > bound * bound:

@@ -115,12 +115,12 @@ class Surface:
         return (out @ self.axes.T).reshape(points.shape)
 
     def farthest(
-        self, other: "Surface", linear: np.ndarray, shift: np.ndarray, largest: float, limit: float, grain: float
+        self, other: "Surface", linear: np.ndarray, shift: np.ndarray, largest: float, limit: float, slight: float
     ) -> tuple[float, np.ndarray]:
         """`find_farthest` from this surface's faces, once moved, to another. The point is given as it was before."""
         matrix = self.axes.T @ linear.T @ other.axes
         moved = self._tree.corners.reshape(-1, 3) @ matrix + shift @ other.axes
-        distance, point = find_farthest(moved.reshape(-1, 9), float(largest), float(limit), float(grain), *other._tree)
+        distance, point = find_farthest(moved.reshape(-1, 9), float(largest), float(limit), float(slight), *other._tree)
         return distance, self.axes @ np.linalg.solve(matrix.T, point - shift @ other.axes)
 
     def across(self, count: int, least: float, most: float) -> np.ndarray:

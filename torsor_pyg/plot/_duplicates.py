@@ -44,8 +44,13 @@ def plot_duplicates(duplicates: Sequence[Duplicate], *, up: Up = "z") -> Figure:
     if not duplicates:
         raise ValueError("There are no duplicates to draw. Give the result of torsor_pyg.inference.find_duplicates.")
     groups = defaultdict(list)
+    group_of = {path: pair.group for pair in duplicates if pair.group for path in pair[:2]}
+    seen = set()
     for number, pair in enumerate(duplicates):
-        groups[pair.group or -number].append(pair)
+        sides = frozenset(group_of.get(path, path) for path in pair[:2])
+        if pair.group or sides not in seen:  # One near miss stands for all those between the same two groups.
+            groups[pair.group or -number].append(pair)
+        seen.add(sides)
     rows = {key: _members(pairs) for key, pairs in list(groups.items())[:_MAX_ROWS]}
     columns = min(max(map(len, rows.values())), _MAX_COLUMNS)
     figure = Figure(figsize=(2 * columns, 2.3 * len(rows) + 0.3), layout="constrained")

@@ -18,10 +18,11 @@ _COLUMNS = 8
 _MAX_OBJECTS = 40
 
 
-def plot_orientations(orientations: Mapping[Path, Orientation], *, up: Up = "z") -> Figure:
+def plot_orientations(orientations: Mapping[Path, Orientation], *, up: Up = "z", min_confidence: float = 0.0) -> Figure:
     """Each mesh of an `orient` as its file has it and, below that, turned. Of more than 40, the least sure are shown.
 
-    ``up`` is the axis to draw upwards, for meshes whose format has no convention.
+    ``up`` is the axis to draw upwards, for meshes whose format has no convention. Objects with less than
+    ``min_confidence`` in their up are marked as doubtful.
     """
     if not orientations:
         raise ValueError("There are no orientations to draw. Give the result of torsor_pyg.inference.orient.")
@@ -45,5 +46,7 @@ def plot_orientations(orientations: Mapping[Path, Orientation], *, up: Up = "z")
         show_image(before, draw(pos, face, camera, image_size=_SIZE, mode="shaded")[0])
         show_image(after, draw(pos @ rotation.numpy().T, face, camera, image_size=_SIZE, mode="shaded")[0])
         before.set_title(f"{plain(path.name, 28)}\nbefore", size=7, weight="bold")
-        after.set_title(f"after, confidence\nup {orientations[path].up_confidence:.2f}, whole {confidence:.2f}", size=7)
+        sureness = orientations[path].up_confidence
+        heading, colour = ("doubtful guess", "firebrick") if sureness < min_confidence else ("after", "black")
+        after.set_title(f"{heading}, confidence\nup {sureness:.2f}, whole {confidence:.2f}", size=7, color=colour)
     return with_fonts(figure)
