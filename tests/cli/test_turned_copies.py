@@ -61,14 +61,15 @@ def textured(suffix, tmp_path):
     mesh = trimesh.creation.icosphere(1).apply_scale([1, 2, 3])
     picture = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype="u1"))
     mesh.visual = trimesh.visual.TextureVisuals(random.random((len(mesh.vertices), 2)), image=picture)
+    scene = trimesh.Scene(mesh, base_frame="root")  # trimesh 4.6 reads nothing above a node that is named "world".
     if suffix == "gltf":
-        files = trimesh.exchange.gltf.export_gltf(mesh.scene(), include_normals=True)
+        files = trimesh.exchange.gltf.export_gltf(scene, include_normals=True)
         return {"a.gltf": files.pop("model.gltf")} | files
     if suffix == "obj":
         text, files = trimesh.exchange.obj.export_obj(mesh, include_normals=True, return_texture=True)
         return {"a.obj": text.encode()} | files
     if suffix == "glb":
-        return {"a.glb": mesh.export(file_type="glb", include_normals=True)}
+        return {"a.glb": scene.export(file_type="glb", include_normals=True)}
     picture.save(tmp_path / "wood.png")
     content = mesh.export(file_type="ply", encoding=suffix.partition(".")[0], vertex_normal=True)
     content = content.replace(b"element vertex", b"comment TextureFile wood.png\nelement vertex")

@@ -211,7 +211,10 @@ def test_views_with_no_pose_count_alone_and_no_gauge_or_order_moves_the_answer(f
 def test_pictures_with_no_pose_train_with_one_line_that_says_so(photos, flags, tmp_path, capsys, recwarn):
     checkpoint = train(photos, tmp_path / "run", "--epochs=2", "--image-size=32", *flags)
     *_, last = csv.DictReader((tmp_path / "run/metrics.csv").read_text().splitlines())
-    assert float(last["loss"]) < 0.8 * math.log(4)  # Chance: two losses of two classes, or one of four objects.
+    if flags:
+        assert float(last["loss"]) < 0.8 * math.log(4)  # Chance is one of four objects.
+    else:  # With a random encoder and four objects in a batch, the classes' loss is mostly noise.
+        assert json.loads((tmp_path / "run/metrics.json").read_text())["accuracy"] >= 75
     assert checkpoint.model.head.addition.centre.any()
     assert capsys.readouterr().err.count("no pose is guessed") == 1
 
